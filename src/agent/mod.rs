@@ -1,0 +1,3 @@
+//! One node's life: register, heartbeat, report, pods.
+
+pub mod pods;

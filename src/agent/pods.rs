@@ -1,0 +1,1 @@
+//! The pods bound to one node.

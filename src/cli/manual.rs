@@ -1,0 +1,12 @@
+//! `nodeling manual`.
+
+use std::process::ExitCode;
+
+use crate::error::{Error, Result};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn execute(_: Args) -> Result<ExitCode> {
+    Err(Error::runtime("manual is not built yet"))
+}

@@ -1,0 +1,77 @@
+//! The command line: one file a command, which parses, wires together and prints.
+
+mod audit;
+mod capture;
+mod explain;
+mod fleet;
+mod manual;
+mod output;
+mod plan;
+mod run;
+mod sandbox;
+mod settings;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::Result;
+
+/// A Kubernetes node agent with the kubelet's own numbers
+#[derive(Parser)]
+#[command(name = "nodeling", version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(Box<run::Args>),
+    Show(Box<show::Args>),
+    Sandbox(Box<sandbox::Args>),
+    Fleet(Box<fleet::Args>),
+    Capture(Box<capture::Args>),
+    Audit(Box<audit::Args>),
+    Plan(Box<plan::Args>),
+    Explain(Box<explain::Args>),
+    #[command(hide = true)]
+    Manual(Box<manual::Args>),
+}
+
+impl Command {
+    fn execute(self) -> Result<ExitCode> {
+        match self {
+            Self::Run(args) => run::execute(*args),
+            Self::Show(args) => show::execute(*args),
+            Self::Sandbox(args) => sandbox::execute(*args),
+            Self::Fleet(args) => fleet::execute(*args),
+            Self::Capture(args) => capture::execute(*args),
+            Self::Audit(args) => audit::execute(*args),
+            Self::Plan(args) => plan::execute(*args),
+            Self::Explain(args) => explain::execute(*args),
+            Self::Manual(args) => manual::execute(*args),
+        }
+    }
+}
+
+/// Runs the `nodeling` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Cli::parse().command.execute().unwrap_or_else(|error| {
+        output::note(&format!("error: {error}"));
+        ExitCode::from(error.exit_status())
+    })
+}
+
+/// One thread is enough for every command, and spares an idle agent the workers' memory and wake-ups.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|error| crate::Error::runtime(format!("cannot start the event loop: {error}")))?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,12 @@
+//! `nodeling plan`.
+
+use std::process::ExitCode;
+
+use crate::error::{Error, Result};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn execute(_: Args) -> Result<ExitCode> {
+    Err(Error::runtime("plan is not built yet"))
+}

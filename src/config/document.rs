@@ -1,0 +1,1 @@
+//! Users' files as text and as trees.

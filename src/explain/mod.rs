@@ -1,0 +1,1 @@
+//! Why a pod fits a node, or does not.

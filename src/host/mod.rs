@@ -1,0 +1,1 @@
+//! The machine: procfs, sysinfo and nix in; plain values out.

@@ -1,0 +1,1 @@
+//! Comparing node sizes for a workload.

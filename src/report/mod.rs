@@ -1,0 +1,1 @@
+//! Tables, bars, CSV and HTML.

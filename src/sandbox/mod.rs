@@ -1,0 +1,1 @@
+//! A throwaway control plane on loopback, for users and for tests alike.

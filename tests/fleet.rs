@@ -1,0 +1,1 @@
+//! `nodeling fleet`.

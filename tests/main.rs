@@ -1,0 +1,17 @@
+//! The `nodeling` command as users run it, against real control planes.
+
+mod agent;
+mod audit;
+mod capture;
+mod docs;
+mod explain;
+mod faults;
+mod fleet;
+mod joining;
+mod monitor;
+mod plan;
+mod pods;
+mod sandbox;
+mod service;
+mod settings;
+mod support;

@@ -1,0 +1,1 @@
+//! Settings and `nodeling show`.
