@@ -1,0 +1,3 @@
+//! The throwaway control plane, as a library and as a command.
+
+mod library;
