@@ -2,6 +2,7 @@
 
 mod audit;
 mod capture;
+mod cluster_flags;
 mod explain;
 mod fleet;
 mod manual;
@@ -58,7 +59,6 @@ impl Command {
 
 /// Runs the `nodeling` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let _ = rustls::crypto::ring::default_provider().install_default();
     Cli::parse().command.execute().unwrap_or_else(|error| {
         output::note(&format!("error: {error}"));
         ExitCode::from(error.exit_status())

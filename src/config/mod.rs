@@ -4,5 +4,6 @@ pub mod capture;
 pub mod catalogue;
 pub mod document;
 pub mod fleet;
+pub mod foreign;
 pub mod manifest;
 pub mod settings;

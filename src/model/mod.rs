@@ -1,14 +1,18 @@
 //! Values and arithmetic. No I/O, no clock and no async: time comes in as an argument.
 
 pub mod allocatable;
+pub mod condition;
 pub mod duration;
+pub mod event;
 pub mod eviction;
 pub mod fit;
 pub mod machine;
 pub mod moment;
 pub mod names;
+pub mod node;
 pub mod pod;
 pub mod policy;
+pub mod pressure;
 pub mod profile;
 pub mod quantity;
 pub mod resources;

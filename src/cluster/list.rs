@@ -1,0 +1,75 @@
+//! Lists, a page at a time.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::path::escape;
+use super::{Api, ApiError, Backoff};
+
+const PAGE: usize = 500;
+const THROTTLED_ATTEMPTS: usize = 8;
+
+/// Label and field selectors in the API's own grammar. Empty ones select everything.
+#[derive(Debug, Clone, Default)]
+pub struct Selector {
+    pub labels: String,
+    pub fields: String,
+}
+
+impl Selector {
+    pub fn fields(fields: impl Into<String>) -> Self {
+        Self { fields: fields.into(), ..Self::default() }
+    }
+
+    /// The start of a URL, ready for more parameters.
+    pub(super) fn on(&self, path: &str) -> String {
+        let parameters = [("labelSelector", &self.labels), ("fieldSelector", &self.fields)];
+        let given = parameters.into_iter().filter(|(_, value)| !value.is_empty());
+        given.fold(format!("{path}?"), |url, (name, value)| format!("{url}{name}={}&", escape(value)))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Position {
+    pub resource_version: String,
+    r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: Position,
+    items: Option<Vec<T>>,
+}
+
+impl Api {
+    /// Hands over each object, and returns the list's resource version. Waits out a few 429 answers.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        selector: &Selector,
+        mut each: impl FnMut(T),
+    ) -> Result<String, ApiError> {
+        let first = format!("{}limit={PAGE}", selector.on(path));
+        let mut url = first.clone();
+        loop {
+            let page: Page<T> = self.get_patiently(&url).await?;
+            page.items.into_iter().flatten().for_each(&mut each);
+            if page.metadata.r#continue.is_empty() {
+                return Ok(page.metadata.resource_version);
+            }
+            url = format!("{first}&continue={}", escape(&page.metadata.r#continue));
+        }
+    }
+
+    async fn get_patiently<T: DeserializeOwned>(&self, url: &str) -> Result<T, ApiError> {
+        let mut backoff = Backoff::default();
+        for _ in 1..THROTTLED_ATTEMPTS {
+            match self.get(url).await {
+                Err(error) if error.is_throttled() => tokio::time::sleep(backoff.after(&error)).await,
+                outcome => return outcome,
+            }
+        }
+        self.get(url).await
+    }
+}

@@ -1,0 +1,46 @@
+//! API paths, in which a name is always exactly one segment.
+
+use std::fmt::Write;
+
+pub const NODES: &str = "/api/v1/nodes";
+pub const PODS: &str = "/api/v1/pods";
+pub const NAMESPACES: &str = "/api/v1/namespaces";
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+
+/// Text as one path segment or one query value.
+pub fn escape(text: &str) -> String {
+    let only_dots = text.bytes().all(|byte| byte == b'.');
+    let mut escaped = String::with_capacity(text.len());
+    for byte in text.bytes() {
+        if byte.is_ascii_alphanumeric() || (b"-_.".contains(&byte) && !only_dots) {
+            escaped.push(byte.into());
+        } else {
+            let _ = write!(escaped, "%{byte:02X}");
+        }
+    }
+    escaped
+}
+
+pub fn node(name: &str) -> String {
+    format!("{NODES}/{}", escape(name))
+}
+
+pub fn lease(name: &str) -> String {
+    format!("{LEASES}/{}", escape(name))
+}
+
+pub fn pod(namespace: &str, name: &str) -> String {
+    format!("{NAMESPACES}/{}/pods/{}", escape(namespace), escape(name))
+}
+
+pub fn events(namespace: &str) -> String {
+    format!("{NAMESPACES}/{}/events", escape(namespace))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_cannot_leave_its_segment() {
+        assert_eq!(super::pod("..", "a.b/../c?d é"), "/api/v1/namespaces/%2E%2E/pods/a.b%2F..%2Fc%3Fd%20%C3%A9");
+    }
+}
