@@ -12,7 +12,7 @@ use k8s_openapi::jiff::{Timestamp, fmt::rfc2822};
 use kube::client::Body;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::ApiError;
 use super::transport::{Dialer, dialer, without_secrets};
@@ -46,6 +46,7 @@ impl Link {
 #[derive(Clone)]
 pub struct Api {
     pub(super) link: watch::Sender<Arc<Link>>,
+    rejections: Arc<Notify>,
     server: Arc<str>,
     limit: Duration,
 }
@@ -55,13 +56,19 @@ impl Api {
     pub fn new(config: kube::Config) -> Result<Self> {
         let authority = config.cluster_url.authority().map_or("", |authority| authority.as_str());
         let server = authority.rsplit('@').next().unwrap_or_default().into();
-        Ok(Self { link: watch::Sender::new(Link::open(dialer(config)?)), server, limit: DEFAULT_LIMIT })
+        let link = watch::Sender::new(Link::open(dialer(config)?));
+        Ok(Self { link, rejections: Arc::default(), server, limit: DEFAULT_LIMIT })
     }
 
     /// Takes new credentials. Calls in flight finish with the old ones, and watches reopen.
     pub fn replace(&self, config: kube::Config) -> Result<()> {
         self.link.send_replace(Link::open(dialer(config)?));
         Ok(())
+    }
+
+    /// Returns once the server has refused our credentials.
+    pub async fn rejected(&self) {
+        self.rejections.notified().await;
     }
 
     /// A handle whose calls have another time limit.
@@ -153,6 +160,9 @@ impl Api {
         let link = self.link.borrow().clone();
         let answers = link.answers.load(Ordering::Relaxed);
         let outcome = tokio::time::timeout(self.limit, call(&link)).await.unwrap_or(Err(ApiError::Timeout(self.limit)));
+        if outcome.as_ref().is_err_and(ApiError::is_unauthorized) {
+            self.rejections.notify_one();
+        }
         if !matches!(outcome, Err(ApiError::Timeout(_) | ApiError::Unreachable(_))) {
             link.answers.fetch_add(1, Ordering::Relaxed);
         } else if link.answers.load(Ordering::Relaxed) == answers && Arc::ptr_eq(&link, &self.link.borrow()) {
