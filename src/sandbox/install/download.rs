@@ -122,6 +122,7 @@ async fn get(url: Uri) -> Result<Response<Incoming>> {
         return get_over(tcp, url).await;
     }
     tcp.enforce_http(false);
+    #[expect(deprecated, reason = "its replacement needs ring's provider, which is deprecated too")]
     let trust = rustls::ClientConfig::builder().with_native_roots().map_err(failed)?.with_no_client_auth();
     let tls = HttpsConnectorBuilder::new().with_tls_config(trust).https_only().enable_http1();
     let Some(proxy) = Matcher::from_env().intercept(&url) else {
