@@ -1,1 +1,0 @@
-//! Whether a pod fits a node.
