@@ -1,1 +1,0 @@
-//! Users' files as text and as trees.
