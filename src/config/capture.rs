@@ -1,1 +1,0 @@
-//! Host captures.

@@ -1,0 +1,1 @@
+//! A kubelet on this host.

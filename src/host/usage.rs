@@ -1,0 +1,1 @@
+//! What the system and Kubernetes' own daemons really use.

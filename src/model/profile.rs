@@ -1,1 +1,0 @@
-//! Providers' reservation formulas.
