@@ -68,11 +68,11 @@ fn machine(resolved: &Resolved, host: &Host, hardware: Hardware) -> Result<Machi
         })?,
     };
     let mut addresses =
-        host.addresses(&name, &settings.node_ips, settings.policy.external_cloud).map_err(|invalid| {
-            match resolved.origin(Key::NodeIp) {
-                Origin::Default => Error::input(invalid),
-                origin => Error::input(format!("{origin}: {invalid}")),
-            }
+        host.addresses(&name, &settings.node_ips, settings.policy.external_cloud).map_err(|invalid| match resolved
+            .origin(Key::NodeIp)
+        {
+            Origin::Default => Error::input(invalid),
+            origin => Error::input(format!("{origin}: {invalid}")),
         })?;
     addresses.external.clone_from(&settings.external_ips);
     Ok(Machine { name, hardware, system: host.system(), addresses, provider_id: settings.provider_id.clone() })
@@ -116,7 +116,8 @@ fn warnings(resolved: &Resolved) -> Vec<String> {
             Pressure::Pid => "pid.available<10%",
         };
         let condition = pressure.condition();
-        warnings.push(format!("{condition} can never fire, for want of a threshold such as {example} in eviction-hard"));
+        warnings
+            .push(format!("{condition} can never fire, for want of a threshold such as {example} in eviction-hard"));
     }
     warnings
 }

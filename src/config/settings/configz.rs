@@ -48,5 +48,7 @@ impl Resolved {
 fn camel_case(name: &str) -> String {
     let mut words = name.split('-');
     let first = words.next().unwrap_or_default().to_owned();
-    words.filter_map(|word| word.split_at_checked(1)).fold(first, |text, (head, tail)| text + &head.to_uppercase() + tail)
+    words
+        .filter_map(|word| word.split_at_checked(1))
+        .fold(first, |text, (head, tail)| text + &head.to_uppercase() + tail)
 }

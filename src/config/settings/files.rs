@@ -69,7 +69,11 @@ impl Layer {
             return Err(Error::input(format!("{} is not a {KIND}; {fix}", document.name())));
         };
         if text_at(tree, "apiVersion") != Some(API_VERSION) {
-            return Err(tree.get("apiVersion").unwrap_or(tree).place().error(format!("write apiVersion: {API_VERSION}")));
+            return Err(tree
+                .get("apiVersion")
+                .unwrap_or(tree)
+                .place()
+                .error(format!("write apiVersion: {API_VERSION}")));
         }
         let mut layer = Self::from_tree(tree, role);
         if position > 0 {
@@ -91,7 +95,8 @@ pub fn is_toml(document: &Document) -> bool {
         Some("yaml" | "yml" | "json") => false,
         _ => {
             let first = document.text().lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
-            first.is_none_or(|line| line.starts_with('[') || line.split(':').next().is_some_and(|key| key.contains('=')))
+            first
+                .is_none_or(|line| line.starts_with('[') || line.split(':').next().is_some_and(|key| key.contains('=')))
         }
     }
 }

@@ -95,7 +95,8 @@ impl Layer {
     fn check_type(&mut self, key: Option<Key>, name: &str, shape: Shape, tree: &Tree) {
         let unquoted_bool = tree.boolean().is_some() && tree.scalar() != Some(Scalar::Quoted);
         let number = tree.scalar() == Some(Scalar::Number)
-            || tree.scalar() == Some(Scalar::Plain) && tree.text().is_some_and(|text| values::number::<i64>(text).is_ok());
+            || tree.scalar() == Some(Scalar::Plain)
+                && tree.text().is_some_and(|text| values::number::<i64>(text).is_ok());
         let text = tree.text().is_some() && !number && !unquoted_bool;
         let wanted = match shape {
             _ if tree.is_null() => return,
@@ -137,7 +138,9 @@ fn means_default(key: Key, tree: &Tree) -> bool {
     let Some(text) = tree.text() else { return tree.is_null() };
     match key.shape() {
         Shape::Text => text.is_empty(),
-        Shape::Duration => tree.scalar() != Some(Scalar::Number) && duration::parse(text).is_ok_and(|time| time.is_zero()),
+        Shape::Duration => {
+            tree.scalar() != Some(Scalar::Number) && duration::parse(text).is_ok_and(|time| time.is_zero())
+        }
         Shape::Number | Shape::Seconds => text == "0" && !matches!(key, Key::HealthzPort | Key::PodMaxPids),
         _ => false,
     }

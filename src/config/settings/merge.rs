@@ -39,13 +39,15 @@ impl Merged {
         for (key, setting) in &layer.settings {
             self.replace(*key, setting.clone(), layer.role);
         }
-        let merge_defaults = layer.text(Key::MergeDefaultEviction).is_some_and(|text| values::boolean(text) == Ok(true));
+        let merge_defaults =
+            layer.text(Key::MergeDefaultEviction).is_some_and(|text| values::boolean(text) == Ok(true));
         match layer.role {
             Role::Main => self.finish_main_file(layer, merge_defaults),
             Role::DropIn if merge_defaults => {
                 let switch = layer.settings.get(&Key::MergeDefaultEviction).and_then(|setting| setting.item(""));
                 let message = "this works only in the main file; move it there";
-                self.diagnostics.extend(switch.map(|item| item.diagnostic(Kind::NoEffect, Key::MergeDefaultEviction, message)));
+                self.diagnostics
+                    .extend(switch.map(|item| item.diagnostic(Kind::NoEffect, Key::MergeDefaultEviction, message)));
             }
             _ => {}
         }
@@ -101,7 +103,8 @@ impl Merged {
         for setting in self.settings.values_mut() {
             setting.items.retain(|item| item.origin != Origin::Default);
         }
-        let spell = |amounts: &Resources| amounts.iter().map(|(name, amount)| (name.clone(), amount.to_string())).collect();
+        let spell =
+            |amounts: &Resources| amounts.iter().map(|(name, amount)| (name.clone(), amount.to_string())).collect();
         let origin = Origin::Profile(profile);
         self.fill(Key::SystemReserved, &origin, spell(&reservation.system_reserved));
         self.fill(Key::KubeReserved, &origin, spell(&reservation.kube_reserved));
@@ -116,7 +119,9 @@ impl Merged {
         let names = signals.iter().map(|signal| signal.name()).collect::<Vec<_>>().join(", ");
         let (origin, message) = match hard {
             Some(hard) => (hard.origin.clone(), format!("stating any hard threshold drops the defaults for {names}")),
-            None => (Origin::Default, "without --config or --eviction-hard, a kubelet has no hard thresholds".to_owned()),
+            None => {
+                (Origin::Default, "without --config or --eviction-hard, a kubelet has no hard thresholds".to_owned())
+            }
         };
         let kind = Kind::DefaultsDropped { signals };
         (!names.is_empty()).then_some(Diagnostic { kind, key: Some(Key::EvictionHard), origin, message })
@@ -136,5 +141,10 @@ fn map_replaced(key: Key, earlier: &Setting, flag: &Setting) -> Option<Diagnosti
         earlier.origin,
         lost.join(", ")
     );
-    (!lost.is_empty()).then(|| Diagnostic { kind: Kind::MapReplaced { lost }, key: Some(key), origin: flag.origin.clone(), message })
+    (!lost.is_empty()).then(|| Diagnostic {
+        kind: Kind::MapReplaced { lost },
+        key: Some(key),
+        origin: flag.origin.clone(),
+        message,
+    })
 }

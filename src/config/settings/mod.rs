@@ -76,7 +76,8 @@ impl Settings {
     pub fn discover_credentials(&mut self) {
         let Some(directory) = self.kubeconfig_dir.as_ref().filter(|_| self.kubeconfig.is_none()) else { return };
         // One that is there but out of reach must fail loudly, not leave the node out of its cluster.
-        let present = |path: &Path| !path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+        let present =
+            |path: &Path| !path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
         let (given, issued) = (directory.join("kubeconfig"), self.state_dir.join(ISSUED_KUBECONFIG));
         if present(&given) {
             self.kubeconfig = Some(given);

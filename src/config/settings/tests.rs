@@ -134,9 +134,15 @@ fn a_kubelet_s_surprises_are_typed() {
         assert_eq!(kinds(&[main_file(body)]), [Kind::KubeletRefuses], "{body}");
     }
     assert_eq!(kinds(&[main_file("maxPods: many")]), [Kind::Invalid]);
-    assert_eq!(kinds(&[main_file(""), flags("--network-plugin cni --port 1")]), [Kind::UnknownFlag, Kind::IgnoredFlags]);
+    assert_eq!(
+        kinds(&[main_file(""), flags("--network-plugin cni --port 1")]),
+        [Kind::UnknownFlag, Kind::IgnoredFlags]
+    );
     let partial = main_file("evictionHard: {memory.available: 1Mi, nodefs.available: 0%, imagefs.available: 1%}");
-    assert_eq!(kinds(&[partial]), [Kind::DefaultsDropped { signals: vec![Signal::NodeFsInodes, Signal::ImageFsInodes] }]);
+    assert_eq!(
+        kinds(&[partial]),
+        [Kind::DefaultsDropped { signals: vec![Signal::NodeFsInodes, Signal::ImageFsInodes] }]
+    );
 }
 
 #[test]
@@ -149,7 +155,10 @@ fn errors_name_the_source_the_value_and_the_fix() {
         (flags("--max-pod=1"), "\"--max-pod\" is not a flag of kubelets since 1.29; did you mean --max-pods?"),
         (flags("--max-pods=-1 --runtime=runc"), "2 settings are wrong:\n  --runtime: "),
         (main_file("systemReserved:\n  mem: 1Gi"), "k.yaml:4: systemReserved.mem: this cannot be reserved"),
-        (toml("\nreservedSystemCPUs = '0'"), "/etc/n/c.toml:2: unknown key \"reservedSystemCPUs\"; did you mean reserved-cpus?"),
+        (
+            toml("\nreservedSystemCPUs = '0'"),
+            "/etc/n/c.toml:2: unknown key \"reservedSystemCPUs\"; did you mean reserved-cpus?",
+        ),
         (toml("[node-labels]\nmax-pods = 5"), "/etc/n/c.toml:2: node-labels.max-pods: this is a setting of its own"),
     ] {
         let refusal = refusal(layer);
@@ -165,7 +174,8 @@ fn paths_in_toml_are_relative_to_the_file() {
 
 #[test]
 fn stated_entries_override_a_profile_one_by_one() {
-    let hardware = Hardware { cpus: (0..4).collect(), memory: 16 << 30, storage: Some(100 << 30), ..Hardware::default() };
+    let hardware =
+        Hardware { cpus: (0..4).collect(), memory: 16 << 30, storage: Some(100 << 30), ..Hardware::default() };
     let profile: Profile = "gke".parse().unwrap();
     let resolved = resolve(&[flags("--kube-reserved=memory=1Gi")], Defaults::Nodeling);
     let resolved = resolved.with_profile(profile, &Instance::default(), &hardware);
@@ -197,7 +207,8 @@ fn credentials_are_discovered_in_order() {
 
 #[test]
 fn configz_reads_back_as_the_same_settings() {
-    let layer = flags("--kube-reserved=cpu=1 --register-with-taints=a:NoExecute --node-lease-duration=1m --max-pods=010");
+    let layer =
+        flags("--kube-reserved=cpu=1 --register-with-taints=a:NoExecute --node-lease-duration=1m --max-pods=010");
     let resolved = resolve(&[layer], Defaults::Nodeling);
     let configz = resolved.configz();
     assert_eq!(configz["origins"]["maxPods"], "--max-pods");

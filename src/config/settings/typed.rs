@@ -123,7 +123,12 @@ impl<'a> Reader<'a> {
             if signal.takes_thresholds() {
                 live.extend(threshold.map(|threshold| (signal, threshold)));
             } else {
-                self.report_entry(key, signal, Kind::NoEffect, "this is ignored: containerfs follows nodefs or imagefs");
+                self.report_entry(
+                    key,
+                    signal,
+                    Kind::NoEffect,
+                    "this is ignored: containerfs follows nodefs or imagefs",
+                );
             }
         }
         live

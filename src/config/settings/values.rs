@@ -47,9 +47,9 @@ pub fn count(text: &str) -> Result<u32, Invalid> {
 }
 
 pub fn period(text: &str) -> Result<Duration, Invalid> {
-    Some(duration::parse(text)?)
-        .filter(|period| *period >= SHORTEST_PERIOD)
-        .ok_or_else(|| Invalid(format!("{} is too short; use {} or more", quoted(text), duration::spell(SHORTEST_PERIOD))))
+    Some(duration::parse(text)?).filter(|period| *period >= SHORTEST_PERIOD).ok_or_else(|| {
+        Invalid(format!("{} is too short; use {} or more", quoted(text), duration::spell(SHORTEST_PERIOD)))
+    })
 }
 
 pub fn lease_duration(text: &str) -> Result<Duration, Invalid> {
@@ -59,7 +59,8 @@ pub fn lease_duration(text: &str) -> Result<Duration, Invalid> {
 }
 
 pub fn address(text: &str) -> Result<IpAddr, Invalid> {
-    let refuse = |_| Invalid(format!("{} is not an IP address; write one such as 192.0.2.7 or 2001:db8::7", quoted(text)));
+    let refuse =
+        |_| Invalid(format!("{} is not an IP address; write one such as 192.0.2.7 or 2001:db8::7", quoted(text)));
     text.parse::<IpAddr>().map(|address| address.to_canonical()).map_err(refuse)
 }
 
@@ -100,7 +101,9 @@ pub fn reservation(name: &str, text: &str) -> Result<(String, Quantity), Invalid
 pub fn extended_resource(name: &str, text: &str) -> Result<(String, Quantity), Invalid> {
     check_key(name)?;
     if !is_extended(name) {
-        return Err(Invalid("an extended resource needs a domain other than kubernetes.io, as in example.com/gpu".into()));
+        return Err(Invalid(
+            "an extended resource needs a domain other than kubernetes.io, as in example.com/gpu".into(),
+        ));
     }
     match amount(text)? {
         amount if amount.is_fractional() => Err(Invalid(format!("{} is a fraction; use a whole number", quoted(text)))),

@@ -1,0 +1,192 @@
+//! A node's sums and signals for a person to read, each beside the setting behind it.
+
+use crate::cli::settings::{Loaded, eviction_signal};
+use crate::config::capture::cpu_list;
+use crate::config::settings::Key;
+use crate::model::eviction::Threshold;
+use crate::model::pressure::{Tracker, Verdict};
+use crate::model::quantity::Quantity;
+use crate::model::resources::{CPU, MEMORY, PID, PODS, STORAGE, readable};
+use crate::model::signal::{Level, Pressure, Sample, Signal};
+use crate::model::text::counted;
+use crate::model::{duration, node};
+use crate::report::capacity::{self, DIVIDED};
+use crate::report::{Cell, Document, Table, Tone, percent};
+
+pub fn document(loaded: &Loaded, sample: &Sample, tracker: &Tracker) -> Document {
+    let mut document = Document::new(format!("Node {}", loaded.machine.name));
+    document.facts(identity(loaded).into_iter().filter(|(_, value)| !value.is_empty()));
+    document.heading("Allocatable");
+    document.table(capacity::table(&loaded.allocation));
+    let exact =
+        DIVIDED.iter().filter_map(|name| Some(format!("{name}={}", loaded.allocation.terms.get(*name)?.allocatable())));
+    document.note(format!("Exactly: {}", joined(exact)));
+    document.chart(capacity::chart(&loaded.allocation));
+    document.heading("Where the terms come from");
+    document.table(terms(loaded));
+    document.list(&loaded.resolved.assumptions);
+    document.heading("Signals");
+    document.table(signals(loaded, sample));
+    document.heading("Conditions");
+    document.facts(Pressure::ALL.map(|pressure| (pressure.condition(), condition(loaded, pressure, tracker))));
+    document
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn identity(loaded: &Loaded) -> [(&'static str, String); 5] {
+    let (machine, policy) = (&loaded.machine, &loaded.settings.policy);
+    let system = [&machine.system.os_image, &machine.system.kernel_version, &machine.system.architecture];
+    let addresses = node::addresses(machine, policy);
+    [
+        ("System", joined(system.into_iter().filter(|fact| !fact.is_empty()))),
+        ("Addresses", joined(addresses.iter().map(|each| format!("{} {}", each.kind, each.address)))),
+        ("Provider ID", machine.provider_id.clone().unwrap_or_default()),
+        ("Labels", joined(policy.labels.iter().map(|(key, value)| format!("{key}={value}")))),
+        ("Taints", joined(node::taints(policy))),
+    ]
+}
+
+/// The name of a term, its value, and its source.
+type Term = (&'static str, String, String);
+
+fn terms(loaded: &Loaded) -> Table {
+    let mut table = Table::new(["Resource", "Term", "Value", "From"]);
+    let sizing = &loaded.settings.policy.sizing;
+    for resource in [CPU, MEMORY, STORAGE, PODS, PID].into_iter().chain(sizing.extended.keys().map(String::as_str)) {
+        if resource == STORAGE && !loaded.allocation.terms.contains_key(STORAGE) {
+            continue;
+        }
+        for (row, (term, value, from)) in
+            capacity_terms(loaded, resource).into_iter().chain(withheld_terms(loaded, resource)).enumerate()
+        {
+            let name = if row == 0 { resource } else { "" };
+            table.row([name.into(), term.into(), value.into(), Cell::toned(from, Tone::Faint)]);
+        }
+    }
+    table
+}
+
+fn capacity_terms(loaded: &Loaded, resource: &str) -> Vec<Term> {
+    let (settings, origins) = (&loaded.settings, &loaded.resolved);
+    let sizing = &settings.policy.sizing;
+    let from = match resource {
+        PID => return Vec::new(),
+        PODS => {
+            let mut terms = vec![("max-pods", sizing.max_pods.to_string(), origins.origin(Key::MaxPods).to_string())];
+            if sizing.pods_per_core > 0 {
+                let value =
+                    format!("{} x {}", sizing.pods_per_core, counted(loaded.machine.hardware.cpus.len(), "CPU"));
+                terms.push(("pods-per-core", value, origins.origin(Key::PodsPerCore).to_string()));
+            }
+            return terms;
+        }
+        CPU | MEMORY | STORAGE if settings.host_capture.is_some() => "the capture".to_owned(),
+        CPU => "online CPUs".to_owned(),
+        MEMORY => "MemTotal".to_owned(),
+        STORAGE => format!("the filesystem of {}", settings.root_dir.display()),
+        _ => origins.origin_of(Key::ExtendedResources, resource).to_string(),
+    };
+    vec![("capacity", readable(resource, loaded.allocation.of(resource).capacity), from)]
+}
+
+fn withheld_terms(loaded: &Loaded, resource: &str) -> Vec<Term> {
+    let (policy, origins) = (&loaded.settings.policy, &loaded.resolved);
+    let pinned = &policy.sizing.reserved_cpus;
+    if resource == CPU && !pinned.is_empty() {
+        let value = format!("{} (CPU {})", pinned.len(), cpu_list::spell(pinned));
+        return vec![(Key::ReservedCpus.name(), value, origins.origin(Key::ReservedCpus).to_string())];
+    }
+    let mut terms = Vec::new();
+    for key in [Key::SystemReserved, Key::KubeReserved] {
+        if let Some(item) = origins.setting(key).and_then(|setting| setting.item(resource)) {
+            let remark = if resource == PID { " (not on the Node)" } else { "" };
+            terms.push((key.name(), format!("{}{remark}", item.text), item.origin.to_string()));
+        }
+    }
+    let sum = loaded.allocation.of(resource);
+    if let Some((signal, threshold)) =
+        eviction_signal(resource).and_then(|signal| policy.eviction.hard.get_key_value(&signal))
+    {
+        let origin = origins.origin_of(Key::EvictionHard, signal.name());
+        terms.push((
+            Key::EvictionHard.name(),
+            spell(*signal, *threshold, Some(sum.capacity.whole())),
+            origin.to_string(),
+        ));
+    }
+    if !sum.huge_pages.is_zero() {
+        let pages = loaded.machine.hardware.huge_pages.iter().filter(|(_, count)| **count > 0);
+        let value = joined(pages.map(|(size, count)| format!("{count} x {}", Quantity::bytes(*size))));
+        terms.push(("huge pages", value, "the kernel".to_owned()));
+    }
+    terms
+}
+
+/// A percentage is followed by what it comes to.
+fn spell(signal: Signal, threshold: Threshold, capacity: Option<u64>) -> String {
+    let amount = signal.readable(threshold.of(capacity.unwrap_or(0)).whole());
+    match capacity {
+        _ if !threshold.is_percentage() => amount,
+        Some(_) => format!("{threshold} = {amount}"),
+        None => threshold.to_string(),
+    }
+}
+
+fn signals(loaded: &Loaded, sample: &Sample) -> Table {
+    let eviction = &loaded.settings.policy.eviction;
+    let mut table = Table::new(["Signal", "Now", "Free", "Threshold", "From"]).numeric(1..3);
+    for (signal, reading) in sample {
+        let level = reading.as_ref().ok().copied();
+        let hard = eviction.hard.get(signal).map(|hard| (Key::EvictionHard, *hard, String::new()));
+        let soft = eviction.soft.get(signal);
+        let soft =
+            soft.map(|soft| (Key::EvictionSoft, soft.threshold, format!(", soft for {}", duration::spell(soft.grace))));
+        let mut rows: Vec<[Cell; 2]> = Vec::new();
+        for (key, threshold, remark) in hard.into_iter().chain(soft) {
+            let origin = loaded.resolved.origin_of(key, signal.name());
+            rows.push([
+                threshold_cell(*signal, threshold, level, &remark),
+                Cell::toned(origin.to_string(), Tone::Faint),
+            ]);
+        }
+        if rows.is_empty() && *signal != Signal::AllocatableMemory {
+            rows.push([Cell::toned("none", Tone::Faint), "".into()]);
+        }
+        let mut present = Some(match level {
+            Some(Level { available, capacity }) => [
+                signal.name().into(),
+                signal.readable(available).into(),
+                percent(available as f64, capacity as f64).into(),
+            ],
+            None => [signal.name().into(), Cell::toned("unreadable", Tone::Warning), "".into()],
+        });
+        for row in rows {
+            table.row(present.take().unwrap_or_else(|| ["", "", ""].map(Cell::from)).into_iter().chain(row));
+        }
+    }
+    table
+}
+
+fn threshold_cell(signal: Signal, threshold: Threshold, level: Option<Level>, remark: &str) -> Cell {
+    let text = format!("< {}{remark}", spell(signal, threshold, level.map(|level| level.capacity)));
+    match level {
+        Some(level) if Quantity::count(level.available) < threshold.of(level.capacity) => {
+            Cell::toned(text + ": MET", Tone::Bad)
+        }
+        _ => text.into(),
+    }
+}
+
+fn condition(loaded: &Loaded, pressure: Pressure, tracker: &Tracker) -> String {
+    match tracker.verdict(pressure) {
+        Verdict::Pressed(cause) => format!("True: {cause}"),
+        Verdict::Unreadable(cause) => format!("Unknown: {cause}"),
+        Verdict::Healthy if loaded.settings.policy.eviction.unguarded().contains(&pressure) => {
+            "False, and it can never fire: it has no threshold".to_owned()
+        }
+        Verdict::Healthy => "False".to_owned(),
+    }
+}
