@@ -20,7 +20,9 @@ impl Layer {
             let origin = role.origin(tree.place());
             let Some(key) = keys().find(|key| key.name() == name) else {
                 let meant = keys().find(|key| key.field() == Some(name)).map(Key::name);
-                let fix = match meant.or_else(|| nearest(name, keys().map(Key::name).chain(other_keys.to_vec()))) {
+                let fix = match meant
+                    .or_else(|| nearest(name, other_keys.iter().copied().chain(keys().map(|key| key.name()))))
+                {
                     Some(meant) => format!("did you mean {meant}?"),
                     None => "the keys are the names of the flags in --help".to_owned(),
                 };
