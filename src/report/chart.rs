@@ -9,6 +9,8 @@ pub enum Fill {
     HugePages,
     Daemons,
     Pods,
+    /// Free, but no pod can use it.
+    Stranded,
     Empty,
 }
 

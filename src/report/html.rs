@@ -55,6 +55,7 @@ fn fill_class(fill: Fill) -> &'static str {
         Fill::HugePages => "huge-pages",
         Fill::Daemons => "daemons",
         Fill::Pods => "pods",
+        Fill::Stranded => "stranded",
         Fill::Empty => "empty",
     }
 }

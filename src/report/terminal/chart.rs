@@ -18,6 +18,7 @@ fn look(fill: Fill) -> (&'static str, Style) {
         Fill::HugePages => ("≡", AnsiColor::Magenta.on_default()),
         Fill::Daemons => ("▒", AnsiColor::BrightMagenta.on_default()),
         Fill::Pods => ("░", AnsiColor::Green.on_default()),
+        Fill::Stranded => ("╱", AnsiColor::Red.on_default()),
         Fill::Empty => ("·", style(Tone::Faint)),
     }
 }
