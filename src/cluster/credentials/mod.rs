@@ -34,8 +34,6 @@ pub struct Access {
     pub name: NodeName,
     pub kubeconfig: Option<PathBuf>,
     pub bootstrap_kubeconfig: Option<PathBuf>,
-    /// If neither file exists and the node has never joined, there is no cluster, rather than a mistake.
-    pub optional: bool,
     pub cert_dir: PathBuf,
     pub rotate: bool,
 }

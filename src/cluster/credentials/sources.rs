@@ -72,7 +72,11 @@ impl Sources {
             return Self::of_pod(watched).await;
         }
         let mut reader = Reader { access, watched, faults: Vec::new(), absent: Vec::new() };
-        let own = reader.load(access.kubeconfig.as_deref()).await;
+        // A token that was put in place after we wrote the kubeconfig may be for another cluster.
+        let modified = |path: &Option<PathBuf>| path.as_ref()?.metadata().ok()?.modified().ok();
+        let superseded = modified(&access.bootstrap_kubeconfig) > modified(&access.kubeconfig);
+        let own = access.kubeconfig.as_deref().filter(|path| !(superseded && store.wrote(path)));
+        let own = reader.load(own).await;
         let for_bootstrap = reader.load(access.bootstrap_kubeconfig.as_deref()).await;
 
         reader.watched.add(&store.certificate_path());
@@ -98,17 +102,13 @@ impl Sources {
         if let Some(file) = for_bootstrap {
             identities.extend(issued_for(&file.config));
             bootstrap = reader.bootstrap(file).await;
-        } else if access.bootstrap_kubeconfig.is_some() {
-            // The token's file may be removed once the node has joined.
-            let joined = kubeconfig::load(&store.kubeconfig_path(), None).await;
-            identities.extend(joined.ok().and_then(|cluster| issued_for(&cluster)));
         }
 
         let Reader { faults, absent, .. } = reader;
         if !identities.is_empty() || bootstrap.is_some() {
             return Ok(Some(Self { identities, bootstrap, faults }));
         }
-        faults.into_iter().chain(absent.into_iter().filter(|_| !access.optional)).next().map_or(Ok(None), Err)
+        faults.into_iter().chain(absent.into_iter().rev()).next().map_or(Ok(None), Err)
     }
 
     /// A pod that is given no token is meant to do without the cluster.

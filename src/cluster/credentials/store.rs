@@ -15,7 +15,7 @@ use crate::cluster::Complaint;
 /// Not the kubelet's names, since one may share the directory.
 const CERTIFICATE: &str = "nodeling-client-current.pem";
 const PENDING_KEY: &str = "nodeling-client-pending.key";
-const KUBECONFIG: &str = "nodeling.kubeconfig";
+const CONTEXT: &str = "nodeling-bootstrapped";
 
 pub struct Store {
     dir: PathBuf,
@@ -33,8 +33,10 @@ impl Store {
         self.dir.join(CERTIFICATE)
     }
 
-    pub fn kubeconfig_path(&self) -> PathBuf {
-        self.dir.join(KUBECONFIG)
+    /// Whether this kubeconfig is one that [`Self::keep`] wrote.
+    pub fn wrote(&self, kubeconfig: &Path) -> bool {
+        let file = crate::cluster::kubeconfig::read(kubeconfig);
+        file.is_ok_and(|file| file.clusters.len() == 1 && file.current_context.as_deref() == Some(CONTEXT))
     }
 
     /// The last certificate that was issued, with its key.
@@ -60,29 +62,33 @@ impl Store {
         let _ = aside(move || fs::remove_file(path)).await;
     }
 
-    /// After a bootstrap, `joined` is the cluster. Like the kubelet, we then also write the file that `--kubeconfig`
-    /// names, but only if it is missing, and we can do without it.
+    /// After a bootstrap, `joined` is the cluster. Like the kubelet, we then write the file that `--kubeconfig` names,
+    /// but never over someone else's.
     pub async fn keep(&mut self, pem: String, joined: Option<&Cluster>, kubeconfig: Option<&Path>) {
         self.forget_pending_key().await;
         self.unsaved.insert(self.certificate_path(), pem);
-        let text = joined.map(|cluster| self.kubeconfig_for(cluster));
-        self.unsaved.extend(text.clone().map(|text| (self.kubeconfig_path(), text)));
-        self.flush().await;
-        if let (Some(text), Some(path)) = (text, kubeconfig.filter(|path| !path.exists()).map(Path::to_owned))
-            && let Err(error) = aside(move || write(&path, &text)).await
-        {
-            tracing::debug!("leaving --kubeconfig unwritten: {error}");
+        if let (Some(cluster), Some(path)) = (joined, kubeconfig.filter(|path| !path.exists() || self.wrote(path))) {
+            self.unsaved.insert(path.to_owned(), self.kubeconfig_for(cluster));
         }
+        self.flush().await;
     }
 
     pub async fn flush(&mut self) {
-        while let Some((path, text)) = self.unsaved.first_key_value().map(|(path, text)| (path.clone(), text.clone())) {
-            let shown = path.display().to_string();
-            if let Err(error) = aside(move || write(&path, &text)).await {
-                return self.saving.failed(&format!("{shown}: {error}"));
+        for (path, text) in std::mem::take(&mut self.unsaved) {
+            let file = (path.clone(), text.clone());
+            let Err(error) = aside(move || write(&file.0, &file.1)).await else {
+                if self.unsaved.is_empty() {
+                    self.saving.succeeded();
+                }
+                continue;
+            };
+            let forbidden = matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem);
+            if forbidden && !path.starts_with(&self.dir) {
+                tracing::warn!("cannot write {}: {error}; keep the bootstrap kubeconfig in place", path.display());
+            } else {
+                self.saving.failed(&format!("{}: {error}", path.display()));
+                self.unsaved.insert(path, text);
             }
-            self.unsaved.pop_first();
-            self.saving.succeeded();
         }
     }
 
@@ -96,10 +102,10 @@ impl Store {
         let file = json!({
             "apiVersion": "v1",
             "kind": "Config",
-            "current-context": "nodeling",
-            "contexts": [{"name": "nodeling", "context": {"cluster": "nodeling", "user": "nodeling"}}],
-            "clusters": [{"name": "nodeling", "cluster": cluster}],
-            "users": [{"name": "nodeling", "user": {"client-certificate": pem, "client-key": pem}}],
+            "current-context": CONTEXT,
+            "contexts": [{"name": CONTEXT, "context": {"cluster": CONTEXT, "user": CONTEXT}}],
+            "clusters": [{"name": CONTEXT, "cluster": cluster}],
+            "users": [{"name": CONTEXT, "user": {"client-certificate": pem, "client-key": pem}}],
         });
         format!("{file:#}\n")
     }
