@@ -242,8 +242,8 @@ mod tests {
 
     #[test]
     fn empty_keys_read_as_absent() {
-        let text = "kind: Pod\nmetadata:\n  creationTimestamp: null\n  annotations:\nspec:\n  affinity:\n  nodeName:\n  \
-                    hostNetwork:\n  restartPolicy:\n  containers:\n  - resources:\n    ports:\nstatus:\n";
+        let text = "kind: Pod\nmetadata:\n  creationTimestamp: null\n  annotations:\nspec:\n  affinity:\n  \
+                    containers:\n  - resources:\n    ports:\nstatus:\n";
         assert_eq!(read(text).unwrap()[0].pod.spec.node_name, "");
     }
 

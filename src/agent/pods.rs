@@ -1,1 +1,0 @@
-//! The pods bound to one node.
