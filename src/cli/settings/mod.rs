@@ -37,6 +37,7 @@ pub fn load(flags: &SettingsFlags) -> Result<Loaded> {
         let instance = resolved.settings.instance.clone();
         resolved = resolved.with_profile(profile, &instance, &hardware).checked()?;
     }
+    resolved.settings.discover_credentials();
     let policy = &resolved.settings.policy;
     let allocation = Allocation::compute(&hardware, &policy.sizing, &policy.eviction.hard)
         .map_err(|impossible| blame(&impossible, &resolved))?;

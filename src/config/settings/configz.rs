@@ -25,6 +25,8 @@ impl Resolved {
         let path = |path: &std::path::PathBuf| Value::from(path.to_string_lossy());
         match key {
             Key::RegisterWithTaints => return Some(json!(settings.policy.taints)),
+            Key::Kubeconfig => return settings.kubeconfig.as_ref().map(path),
+            Key::BootstrapKubeconfig => return settings.bootstrap_kubeconfig.as_ref().map(path),
             Key::StateDir => return Some(path(&settings.state_dir)),
             Key::CertDir => return Some(path(&settings.cert_dir)),
             _ => {}

@@ -18,7 +18,7 @@ mod typed;
 mod values;
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use self::diagnostic::{Diagnostic, Kind, Origin};
 pub use self::files::{drop_ins, is_toml, layers};
@@ -34,6 +34,8 @@ use crate::model::names::NodeName;
 use crate::model::policy::Policy;
 use crate::model::profile::{Instance, Profile};
 
+/// In the state directory: the kubeconfig that bootstrapping writes, unless another path is given.
+const ISSUED_KUBECONFIG: &str = "kubeconfig";
 const MOST_ERRORS_SHOWN: usize = 20;
 
 /// Whose behaviour to follow where the two differ.
@@ -51,10 +53,10 @@ pub struct Settings {
     pub node_ips: Vec<IpAddr>,
     pub external_ips: Vec<IpAddr>,
     pub provider_id: Option<String>,
+    /// With a bootstrap kubeconfig there always is one, and it need not exist yet.
     pub kubeconfig: Option<PathBuf>,
     pub bootstrap_kubeconfig: Option<PathBuf>,
-    /// Those two come from `kubeconfig-dir`, so it is no mistake if neither exists.
-    pub credentials_optional: bool,
+    pub kubeconfig_dir: Option<PathBuf>,
     pub cert_dir: PathBuf,
     pub rotate_certificates: bool,
     pub state_dir: PathBuf,
@@ -67,6 +69,23 @@ pub struct Settings {
     pub profile: Option<Profile>,
     pub instance: Instance,
     pub kubelet: KubeletOnly,
+}
+
+impl Settings {
+    /// Where no credentials were named, takes those in `kubeconfig_dir`, or those that an earlier bootstrap left.
+    pub fn discover_credentials(&mut self) {
+        let Some(directory) = self.kubeconfig_dir.as_ref().filter(|_| self.kubeconfig.is_none()) else { return };
+        // One that is there but out of reach must fail loudly, not leave the node out of its cluster.
+        let present =
+            |path: &Path| !path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+        let (given, issued) = (directory.join("kubeconfig"), self.state_dir.join(ISSUED_KUBECONFIG));
+        if present(&given) {
+            self.kubeconfig = Some(given);
+            return;
+        }
+        self.bootstrap_kubeconfig = Some(directory.join("bootstrap-kubeconfig")).filter(|path| present(path));
+        self.kubeconfig = Some(issued).filter(|path| self.bootstrap_kubeconfig.is_some() || path.exists());
+    }
 }
 
 #[derive(Debug, Clone)]

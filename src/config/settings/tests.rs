@@ -185,13 +185,24 @@ fn stated_entries_override_a_profile_one_by_one() {
 }
 
 #[test]
-fn named_credentials_are_never_optional() {
-    let found = |line| {
-        let settings = resolve(&[flags(line)], Defaults::Nodeling).settings;
-        (settings.kubeconfig, settings.bootstrap_kubeconfig, settings.credentials_optional)
+fn credentials_are_discovered_in_order() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (etc, state) = (scratch.path().join("etc"), scratch.path().join("state"));
+    let line = format!("--kubeconfig-dir={} --state-dir={}", etc.display(), state.display());
+    let found = || {
+        let mut settings = resolve(&[flags(&line)], Defaults::Nodeling).settings;
+        settings.discover_credentials();
+        (settings.kubeconfig, settings.bootstrap_kubeconfig)
     };
-    assert_eq!(found("--kubeconfig-dir=d"), (Some("d/kubeconfig".into()), Some("d/bootstrap-kubeconfig".into()), true));
-    assert_eq!(found("--kubeconfig-dir=d --kubeconfig=k"), (Some("k".into()), None, false));
+    let create = |path: PathBuf| std::fs::create_dir_all(&path).map(|()| Some(path)).unwrap();
+    assert_eq!(found(), (None, None));
+    let token = create(etc.join("bootstrap-kubeconfig"));
+    assert_eq!(found(), (Some(state.join("kubeconfig")), token.clone()));
+    std::fs::remove_dir(token.unwrap()).unwrap();
+    let issued = create(state.join("kubeconfig"));
+    assert_eq!(found(), (issued, None));
+    let given = create(etc.join("kubeconfig"));
+    assert_eq!(found(), (given, None));
 }
 
 #[test]

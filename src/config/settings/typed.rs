@@ -29,11 +29,8 @@ impl<'a> Reader<'a> {
 
     pub fn settings(&mut self) -> Settings {
         let state_dir = self.optional(Key::StateDir, any).unwrap_or_else(default_state_dir);
-        let (kubeconfig, bootstrap) =
-            (self.optional(Key::Kubeconfig, any), self.optional(Key::BootstrapKubeconfig, any));
-        let directory: Option<PathBuf> = self.optional(Key::KubeconfigDir, any);
-        let directory = directory.filter(|_| kubeconfig.is_none() && bootstrap.is_none());
-        let in_directory = |key: Key| Some(directory.as_ref()?.join(key.name()));
+        let bootstrap_kubeconfig: Option<PathBuf> = self.optional(Key::BootstrapKubeconfig, any);
+        let issued = bootstrap_kubeconfig.as_ref().map(|_| state_dir.join(super::ISSUED_KUBECONFIG));
         let port = self.one(Key::HealthzPort, values::number);
         let bind = self.optional(Key::HealthzBindAddress, values::address);
         Settings {
@@ -42,9 +39,9 @@ impl<'a> Reader<'a> {
             node_ips: self.addresses(Key::NodeIp),
             external_ips: self.addresses(Key::NodeExternalIp),
             provider_id: self.optional(Key::ProviderId, any),
-            kubeconfig: kubeconfig.or(in_directory(Key::Kubeconfig)),
-            bootstrap_kubeconfig: bootstrap.or(in_directory(Key::BootstrapKubeconfig)),
-            credentials_optional: directory.is_some(),
+            kubeconfig: self.optional(Key::Kubeconfig, any).or(issued),
+            bootstrap_kubeconfig,
+            kubeconfig_dir: self.optional(Key::KubeconfigDir, any),
             cert_dir: self.optional(Key::CertDir, any).unwrap_or_else(|| state_dir.join("pki")),
             rotate_certificates: self.one(Key::RotateCertificates, values::boolean),
             state_dir,
