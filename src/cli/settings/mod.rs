@@ -121,3 +121,6 @@ fn warnings(resolved: &Resolved) -> Vec<String> {
     }
     warnings
 }
+
+#[cfg(test)]
+mod quantity_tests;

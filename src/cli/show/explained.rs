@@ -1,5 +1,7 @@
 //! A node's sums and signals for a person to read, each beside the setting behind it.
 
+use serde::Deserialize;
+
 use crate::cli::settings::{Loaded, eviction_signal};
 use crate::config::capture::cpu_list;
 use crate::config::settings::Key;
@@ -8,6 +10,7 @@ use crate::model::pressure::{Tracker, Verdict};
 use crate::model::quantity::Quantity;
 use crate::model::resources::{CPU, MEMORY, PID, PODS, STORAGE, readable};
 use crate::model::signal::{Level, Pressure, Sample, Signal};
+use crate::model::taint::Taint;
 use crate::model::text::counted;
 use crate::model::{duration, node};
 use crate::report::capacity::{self, DIVIDED};
@@ -40,12 +43,14 @@ fn identity(loaded: &Loaded) -> [(&'static str, String); 5] {
     let (machine, policy) = (&loaded.machine, &loaded.settings.policy);
     let system = [&machine.system.os_image, &machine.system.kernel_version, &machine.system.architecture];
     let addresses = node::addresses(machine, policy);
+    let spec = &node::describe(machine, policy, &loaded.allocation)["spec"];
+    let taints = Vec::<Taint>::deserialize(&spec["taints"]).unwrap_or_default();
     [
         ("System", joined(system.into_iter().filter(|fact| !fact.is_empty()))),
         ("Addresses", joined(addresses.iter().map(|each| format!("{} {}", each.kind, each.address)))),
         ("Provider ID", machine.provider_id.clone().unwrap_or_default()),
         ("Labels", joined(policy.labels.iter().map(|(key, value)| format!("{key}={value}")))),
-        ("Taints", joined(node::taints(policy))),
+        ("Taints", joined(taints)),
     ]
 }
 

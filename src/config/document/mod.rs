@@ -79,7 +79,9 @@ impl Document {
             Err(error) if self.character_at(&error) == Some(b'/') => {
                 Err(self.place(error.line()).error("JSON has no comments; remove this one, or write YAML"))
             }
-            Err(error) => yaml::trees(self).map_err(|_| self.place(error.line()).error(json_fault(&error))),
+            Err(error) => yaml::trees(self).map_err(|_| {
+                self.place(error.line()).error(json_fault(&error) + self.paste_hint(error.line()).unwrap_or_default())
+            }),
         }
     }
 
@@ -118,6 +120,17 @@ impl Document {
             (rest, lines_before) = (after, lines_before + text.matches('\n').count());
         }
         Ok(trees)
+    }
+
+    /// What a paste from a web page or a chat brings along, where a parser stopped at this line or the next.
+    fn paste_hint(&self, line: usize) -> Option<&'static str> {
+        self.text.lines().take(line).skip(line.saturating_sub(2)).find_map(|text| match text {
+            _ if text.starts_with("```") => Some("; remove the ``` lines around the text"),
+            _ if text.trim_start().starts_with('#') => None,
+            _ if text.contains('\u{a0}') => Some("; replace the no-break spaces with plain ones"),
+            _ if text.contains(['“', '”', '‘', '’']) => Some("; use straight quotes"),
+            _ => None,
+        })
     }
 
     fn character_at(&self, error: &serde_json::Error) -> Option<u8> {

@@ -66,6 +66,8 @@ fn errors_name_the_line_and_the_fix() {
     assert!(refusal("{\n// why\n\"on\": true}").starts_with("f:2: JSON has no comments"));
     assert!(refusal("{\"on\": true,\n\"labels\": {").contains("cut short"));
     assert!(refusal("labels:\n\ta: b").ends_with("indent with spaces, not tabs"));
+    assert!(refusal("```yaml\non: true\n```").contains("remove the ``` lines"));
+    assert!(refusal("max-pods:\u{a0}1\non: true").contains("no-break spaces"));
     let toml = |text| document(text).toml::<Sample>().unwrap_err().to_string();
     assert_eq!(toml("on = true\n\n[label]"), "f:3: unknown key \"label\"; did you mean labels?");
     assert!(toml("\non = 1Gi").starts_with("f:2: not valid TOML") && toml("on = 1Gi").contains("need quotes"));

@@ -17,7 +17,8 @@ pub fn tree(document: &Document) -> Result<Tree> {
     let lines = Lines { document, ends: text.match_indices('\n').map(|(offset, _)| offset).collect() };
     let table = DeTable::parse(text).map_err(|error| {
         let place = lines.place(error.span().map_or(0, |span| span.start));
-        let hint = hint(text.lines().nth(place.line - 1).unwrap_or_default());
+        let hint =
+            document.paste_hint(place.line).unwrap_or(hint(text.lines().nth(place.line - 1).unwrap_or_default()));
         place.error(format!("not valid TOML: {}{hint}", error.message()))
     })?;
     Ok(Tree { place: document.place(1), value: lines.table(table.get_ref()) })
@@ -25,8 +26,6 @@ pub fn tree(document: &Document) -> Result<Tree> {
 
 fn hint(line: &str) -> &'static str {
     match line.split_once('=').map(|(_, value)| value.trim()) {
-        _ if line.contains(['“', '”', '‘', '’']) => "; use straight quotes",
-        _ if line.contains('\u{a0}') => "; replace the no-break spaces in this line with plain ones",
         Some(value) if value.starts_with(|first: char| first.is_alphanumeric() || first == '/') => {
             "; text, amounts with a unit and durations need quotes, as in memory = \"1Gi\""
         }

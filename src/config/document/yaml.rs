@@ -53,9 +53,8 @@ pub fn trees(document: &Document) -> Result<Vec<Tree>> {
 fn hint(document: &Document, line: usize) -> &'static str {
     match document.text().lines().nth(line.saturating_sub(1)) {
         Some(text) if text.trim_start_matches(' ').starts_with('\t') => "; indent with spaces, not tabs",
-        Some(text) if text.contains('\u{a0}') => "; replace the no-break spaces in this line with plain ones",
         Some(text) if text.contains("{{") => "; if this is a template, render it first",
-        _ => "",
+        _ => document.paste_hint(line).unwrap_or_default(),
     }
 }
 

@@ -63,7 +63,10 @@ impl Layer {
         else {
             let fix = match trees.first().and_then(|tree| text_at(tree, "kind")) {
                 Some("Config") => "this is a kubeconfig, which goes with --kubeconfig".to_owned(),
-                Some(kind) => format!("its kind is {}", quoted(kind)),
+                Some(kind) => {
+                    format!("its kind is {}. If it wraps one, copy that out, or use nodeling audit", quoted(kind))
+                }
+                None if trees.is_empty() => "it is empty".to_owned(),
                 None => format!("it needs the lines \"apiVersion: {API_VERSION}\" and \"kind: {KIND}\""),
             };
             return Err(Error::input(format!("{} is not a {KIND}; {fix}", document.name())));

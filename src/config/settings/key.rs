@@ -237,8 +237,8 @@ impl Key {
         !matches!(self.group(), Group::Files | Group::Kubelet)
     }
 
-    /// As a KubeletConfiguration or our TOML spells it.
-    pub(super) fn spelt(self, toml: bool) -> &'static str {
-        self.field().filter(|_| !toml).unwrap_or(self.name())
+    /// For messages about a KubeletConfiguration.
+    pub(super) fn field_label(self) -> &'static str {
+        if self == Self::Verbosity { "logging.verbosity" } else { self.field().unwrap_or(self.name()) }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::kubelet_names::other_fields;
-use super::toml::{element_text, expected};
+use super::toml::{element_text, expected, stray_taint_key};
 use super::{Item, Key, Kind, Layer, Role, Setting, Shape, values};
 use crate::config::document::{Scalar, Tree};
 use crate::model::text::{nearest, quoted};
@@ -41,15 +41,15 @@ impl Layer {
         let origin = self.role.origin(tree.place());
         match self.items(key, tree) {
             Ok(items) => {
-                self.check_type(Some(key), key.spelt(false), key.shape(), tree);
+                self.check_type(Some(key), key.field_label(), key.shape(), tree);
                 self.settings.insert(key, Setting::new(origin, items));
             }
-            Err(why) => self.report(Kind::Invalid, Some(key), origin, format!("{}: {why}", key.spelt(false))),
+            Err(why) => self.report(Kind::Invalid, Some(key), origin, format!("{}: {why}", key.field_label())),
         }
     }
 
     fn items(&mut self, key: Key, tree: &Tree) -> Result<Vec<Item>, Invalid> {
-        let (role, label) = (self.role, key.spelt(false));
+        let (role, label) = (self.role, key.field_label());
         let item = |name: &str, text: &str, tree: &Tree| Item::new(name, text, &role.origin(tree.place()), label);
         let mut items = Vec::new();
         match (key.shape(), tree.text()) {
@@ -76,7 +76,8 @@ impl Layer {
             (Shape::Bool, Some(text)) => {
                 items.push(item("", &tree.boolean().map_or(text.to_owned(), |truth| truth.to_string()), tree));
             }
-            (Shape::Seconds, Some(text)) => items.push(item("", &format!("{}s", values::number::<u32>(text)?), tree)),
+            (Shape::Seconds, Some(text)) => items.push(item("", &format!("{}s", values::count(whole(text))?), tree)),
+            (Shape::Number, Some(text)) => items.push(item("", whole(text), tree)),
             (_, Some(text)) => items.push(item("", text, tree)),
         }
         Ok(items)
@@ -87,6 +88,14 @@ impl Layer {
             self.check_type(Some(key), "a taint", Shape::Map('='), element);
             if let Some(value) = element.get("value") {
                 self.check_type(Some(key), "a taint's value", Shape::Text, value);
+            }
+            if let Some(fault) = stray_taint_key(element) {
+                let kind = if element.get("timeAdded").is_some_and(|time| !time.is_null()) {
+                    Kind::Invalid
+                } else {
+                    Kind::NoEffect
+                };
+                self.report(kind, Some(key), self.role.origin(element.place()), fault.0);
             }
         }
     }
@@ -133,6 +142,11 @@ impl Layer {
     }
 }
 
+/// Some generators write every number with a point.
+fn whole(text: &str) -> &str {
+    text.strip_suffix(".0").unwrap_or(text)
+}
+
 /// The kubelet cannot tell most zeros in a file from a field that was left out.
 fn means_default(key: Key, tree: &Tree) -> bool {
     let Some(text) = tree.text() else { return tree.is_null() };
@@ -141,7 +155,7 @@ fn means_default(key: Key, tree: &Tree) -> bool {
         Shape::Duration => {
             tree.scalar() != Some(Scalar::Number) && duration::parse(text).is_ok_and(|time| time.is_zero())
         }
-        Shape::Number | Shape::Seconds => text == "0" && !matches!(key, Key::HealthzPort | Key::PodMaxPids),
+        Shape::Number | Shape::Seconds => whole(text) == "0" && !matches!(key, Key::HealthzPort | Key::PodMaxPids),
         _ => false,
     }
 }

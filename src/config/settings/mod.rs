@@ -158,4 +158,6 @@ impl Resolved {
 }
 
 #[cfg(test)]
+mod fuzz;
+#[cfg(test)]
 mod tests;

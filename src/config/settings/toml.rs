@@ -62,6 +62,7 @@ fn setting(key: Key, tree: &Tree, role: Role) -> Result<Setting, Invalid> {
         (Shape::Map(_), None) if tree.is_map() => flatten(key, "", tree, role, &mut items)?,
         (Shape::List, None) if tree.is_list() => {
             for element in tree.items() {
+                stray_taint_key(element).map_or(Ok(()), Err)?;
                 items.push(Item::new("", &element_text(key, element)?, &role.origin(element.place()), key.name()));
             }
         }
@@ -92,10 +93,18 @@ pub(super) fn element_text(key: Key, element: &Tree) -> Result<String, Invalid> 
         return element.text().map(str::to_owned).ok_or_else(|| expected("text in the list", element));
     }
     let part = |name| element.get(name).and_then(Tree::text).unwrap_or_default();
-    match element.entries().find(|(name, part)| !["key", "value", "effect"].contains(name) && !part.is_null()) {
-        Some((name, _)) => Err(Invalid(format!("a taint has a key, a value and an effect, but no {}", quoted(name)))),
-        None => Ok(format!("{}={}:{}", part("key"), part("value"), part("effect"))),
+    match (part("key"), part("value"), part("effect")) {
+        (key, _, "") => {
+            Err(Invalid(format!("the taint {} has no effect; give it one, such as NoSchedule", quoted(key))))
+        }
+        (key, value, effect) => Ok(format!("{key}={value}:{effect}")),
     }
+}
+
+pub(super) fn stray_taint_key(taint: &Tree) -> Option<Invalid> {
+    let (name, _) =
+        taint.entries().find(|(name, part)| !["key", "value", "effect"].contains(name) && !part.is_null())?;
+    Some(Invalid(format!("a taint has a key, a value and an effect, but no {}; remove it", quoted(name))))
 }
 
 pub(super) fn expected(what: &str, found: &Tree) -> Invalid {
