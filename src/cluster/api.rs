@@ -25,7 +25,7 @@ pub(super) const LARGEST_ANSWER: usize = 1 << 30;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Patch {
-    Merge,
+    Json,
     Strategic,
 }
 
@@ -112,7 +112,7 @@ impl Api {
         patch: &impl Serialize,
     ) -> Result<T, ApiError> {
         let media = match kind {
-            Patch::Merge => "application/merge-patch+json",
+            Patch::Json => "application/json-patch+json",
             Patch::Strategic => "application/strategic-merge-patch+json",
         };
         self.write(Method::PATCH, path, media, serde_json::to_vec(patch)?).await

@@ -25,6 +25,11 @@ impl Backoff {
         }
     }
 
+    /// Whether there have been more failures in a row than a race explains.
+    pub fn is_repeated(&self) -> bool {
+        self.failures > 2
+    }
+
     pub fn reset(&mut self) {
         self.failures = 0;
     }

@@ -17,7 +17,7 @@ use super::text::quoted;
 pub const GUARD_TAINT: &str = "nodeling/no-runtime";
 pub const GUARD_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
-const ATTACH_ANNOTATION: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
+pub const DEFAULT_ANNOTATION: (&str, &str) = ("volumes.kubernetes.io/controller-managed-attach-detach", "true");
 const NODE_IP_ANNOTATION: &str = "alpha.kubernetes.io/provided-node-ip";
 const VERSION_MARK: &str = "+nodeling";
 const OUR_VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -134,28 +134,38 @@ pub fn addresses(machine: &Machine, policy: &Policy) -> Vec<NodeAddress> {
         .collect()
 }
 
-/// The kubelet's five, the guard's, then the configured ones, which may override them.
-pub fn labels(machine: &Machine, policy: &Policy) -> Labels {
+pub fn default_labels(machine: &Machine) -> [(&'static str, &str); 5] {
     let architecture = machine.system.architecture.as_str();
-    let defaults = [
+    [
         (HOSTNAME_LABEL, machine.name.as_str()),
         (OS_LABEL, "linux"),
         (BETA_OS_LABEL, "linux"),
         (ARCH_LABEL, architecture),
         (BETA_ARCH_LABEL, architecture),
-    ];
-    let built_in = defaults.into_iter().chain(policy.guard.then_some((GUARD_LABEL, "true")));
-    built_in.map(|(key, value)| (key.to_owned(), value.to_owned())).chain(policy.labels.clone()).collect()
+    ]
 }
 
+/// Those that come from the settings, the guard's included. They may override the defaults.
+pub fn labels(policy: &Policy) -> Labels {
+    let mut labels = policy.labels.clone();
+    if policy.guard {
+        labels.entry(GUARD_LABEL.to_owned()).or_insert_with(|| "true".to_owned());
+    }
+    labels
+}
+
+/// Those that come from the settings.
 pub fn annotations(machine: &Machine, policy: &Policy) -> Labels {
-    let mut annotations = Labels::from([(ATTACH_ANNOTATION.to_owned(), "true".to_owned())]);
+    let mut annotations = policy.annotations.clone();
     if policy.external_cloud && machine.addresses.configured {
         let provided: Vec<String> = machine.addresses.internal.iter().map(ToString::to_string).collect();
         annotations.insert(NODE_IP_ANNOTATION.to_owned(), provided.join(","));
     }
-    annotations.extend(policy.annotations.clone());
     annotations
+}
+
+fn over_defaults(defaults: &[(&str, &str)], configured: Labels) -> Labels {
+    defaults.iter().map(|(key, value)| (key.to_string(), value.to_string())).chain(configured).collect()
 }
 
 pub fn guard_taint() -> Taint {
@@ -187,8 +197,8 @@ pub fn describe(machine: &Machine, policy: &Policy, allocation: &Allocation) -> 
         "kind": "Node",
         "metadata": {
             "name": machine.name.as_str(),
-            "labels": labels(machine, policy),
-            "annotations": annotations(machine, policy),
+            "labels": over_defaults(&default_labels(machine), labels(policy)),
+            "annotations": over_defaults(&[DEFAULT_ANNOTATION], annotations(machine, policy)),
         },
         "spec": spec,
         "status": {

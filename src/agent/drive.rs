@@ -1,0 +1,247 @@
+//! The thin loops that carry out an agent's decisions. None of them waits for another.
+//!
+//! Each takes its turn before it decides, so that what it sends is fresh however long the queue was.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use tokio::sync::Notify;
+
+use super::decide::NodeStep;
+use super::lease::{Lease, Step, Written};
+use super::pods::{self, Outcome};
+use super::{Agent, Kind, Refusal, Wiring, clock};
+use crate::cluster::{ApiError, Backoff, Patch, path};
+use crate::model::event::Event;
+use crate::model::moment::Moment;
+use crate::model::names::NodeName;
+
+/// What a loop does after a step.
+enum Then {
+    Continue,
+    /// Until that time, or until something changes.
+    Wait(Option<Duration>),
+    /// Until that time, whatever changes.
+    BackOff(Duration),
+}
+
+impl Then {
+    async fn pass(self, wake: &Notify) {
+        let (until, wakeable) = match self {
+            Self::Continue => return,
+            Self::Wait(until) => (until, true),
+            Self::BackOff(until) => (Some(until), false),
+        };
+        tokio::select! {
+            biased;
+            () = wake.notified(), if wakeable => {}
+            () = clock::reach(until) => {}
+        }
+    }
+}
+
+impl Agent {
+    /// Keeps the Node, its Lease and its pods, until the name turns out to be another's.
+    pub async fn run(&self, wiring: &Wiring) -> Refusal {
+        let Err(refusal) = tokio::select! {
+            outcome = self.keep_lease(wiring) => outcome,
+            outcome = self.keep_node(wiring) => outcome,
+            never = self.keep_pods(wiring) => match never {},
+        };
+        refusal
+    }
+
+    // The steps are boxed, so that an idle agent holds no room for them.
+    async fn keep_lease(&self, wiring: &Wiring) -> Result<Infallible, Refusal> {
+        let mut backoff = Backoff::default();
+        loop {
+            let turn = wiring.lanes.heartbeat().await;
+            let then = Box::pin(self.lease_step(wiring, &mut backoff)).await?;
+            drop(turn);
+            then.pass(&self.lease_wake).await;
+        }
+    }
+
+    async fn keep_node(&self, wiring: &Wiring) -> Result<Infallible, Refusal> {
+        let mut backoff = Backoff::default();
+        loop {
+            let turn = wiring.lanes.other().await;
+            let then = Box::pin(self.node_step(wiring, &mut backoff)).await?;
+            drop(turn);
+            then.pass(&self.node_wake).await;
+        }
+    }
+
+    async fn keep_pods(&self, wiring: &Wiring) -> Infallible {
+        let mut backoff = Backoff::default();
+        loop {
+            let turn = wiring.lanes.other().await;
+            let then = Box::pin(self.pod_step(wiring, &mut backoff)).await;
+            drop(turn);
+            then.pass(&self.pods_wake).await;
+        }
+    }
+
+    async fn lease_step(&self, wiring: &Wiring, backoff: &mut Backoff) -> Result<Then, Refusal> {
+        let (api, began) = (&wiring.api, clock::now());
+        let Some((uid, step)) = self.state().next_lease_step(&wiring.instance, began) else {
+            return Ok(Then::Wait(None));
+        };
+        let own = || path::lease(self.name().as_str());
+        let outcome = match step {
+            Step::Wait(until) => return Ok(Then::Wait(Some(until))),
+            Step::Create(lease) => api.create::<Written>(path::LEASES, &lease).await,
+            Step::Update(lease) => api.put(&own(), &lease).await,
+            Step::Read => match api.get_dated::<Lease>(&own()).await {
+                Ok((lease, date)) => {
+                    let server = Moment { wall: date.unwrap_or(began.wall), ..began };
+                    return self.lease_read(wiring, &uid, Some(lease), server);
+                }
+                Err(error) if error.is_not_found() => return self.lease_read(wiring, &uid, None, began),
+                Err(error) => Err(error),
+            },
+        };
+        match outcome {
+            Ok(written) => {
+                self.state().lease_written(&uid, written.metadata, began.steady);
+                wiring.heartbeats.succeeded(clock::steady() - began.steady);
+                wiring.lease_trouble.succeeded();
+                backoff.reset();
+                Ok(Then::Continue)
+            }
+            Err(error) => {
+                let stale = error.is_conflict() || error.is_not_found();
+                if let Some(present) = self.state().present_as(&uid).filter(|_| stale) {
+                    present.heartbeat.forget();
+                }
+                wiring.heartbeats.failed();
+                // Counted from the attempt's start, so that a time-out is retried at once on the new connection.
+                Ok(Then::BackOff(began.steady + wiring.failed(&wiring.lease_trouble, backoff, &error)))
+            }
+        }
+    }
+
+    fn lease_read(&self, wiring: &Wiring, uid: &str, lease: Option<Lease>, server: Moment) -> Result<Then, Refusal> {
+        self.state().lease_read(uid, &wiring.instance, lease, server)?;
+        self.wake_all();
+        Ok(Then::Continue)
+    }
+
+    async fn node_step(&self, wiring: &Wiring, backoff: &mut Backoff) -> Result<Then, Refusal> {
+        let (api, began) = (&wiring.api, clock::now());
+        let step = {
+            let mut state = self.state();
+            if state.reassess(began.steady) {
+                self.pods_wake.notify_one();
+            }
+            state.next_node_step(began)
+        };
+        let waiting = std::mem::take(&mut self.state().events);
+        self.record(wiring, waiting);
+        let own = path::node(self.name().as_str());
+        let outcome = match step? {
+            NodeStep::Wait(until) => return Ok(Then::Wait(until)),
+            NodeStep::Create(node, events) => {
+                let outcome = api.create(path::NODES, &node).await;
+                let mut state = self.state();
+                let outcome = outcome.map(|node| state.created(node, clock::steady()));
+                state.creating = false;
+                outcome.map(|()| events)
+            }
+            NodeStep::Status { uid, patch, events } => {
+                let outcome = api.patch(&format!("{own}/status"), Patch::Strategic, &patch).await;
+                let mut state = self.state();
+                if outcome.as_ref().is_err_and(ApiError::is_not_found) && state.present_as(&uid).is_some() {
+                    state.see_gone();
+                    return Ok(Then::Continue);
+                }
+                outcome.map(|node| state.reported(node, clock::steady())).map(|()| events)
+            }
+            NodeStep::Taints { uid, patch, change } => {
+                match api.patch(&own, Patch::Json, &patch).await {
+                    Ok(node) => self.state().patched(node, clock::steady()),
+                    Err(error) => {
+                        let pause = match error.is_forbidden() {
+                            true => Duration::ZERO,
+                            false => wiring.failed(&wiring.node_trouble, backoff, &error),
+                        };
+                        self.state().taints_failed(&uid, &change, &error, clock::steady() + pause);
+                    }
+                }
+                return Ok(Then::Continue);
+            }
+        };
+        self.wake_all();
+        Ok(match outcome {
+            Ok(events) => {
+                self.record(wiring, events);
+                wiring.node_trouble.succeeded();
+                backoff.reset();
+                Then::Continue
+            }
+            Err(error) => Then::BackOff(began.steady + wiring.failed(&wiring.node_trouble, backoff, &error)),
+        })
+    }
+
+    async fn pod_step(&self, wiring: &Wiring, backoff: &mut Backoff) -> Then {
+        let began = clock::now();
+        let step = {
+            let mut state = self.state();
+            let mut changed = state.reassess(began.steady);
+            let step = state.next_pod_step(began);
+            changed |= state.reassess(began.steady);
+            if changed {
+                self.node_wake.notify_one();
+                self.pods_wake.notify_one();
+            }
+            step
+        };
+        let write = match step {
+            pods::Step::Idle(until) => return Then::Wait(until),
+            pods::Step::Record(events) => {
+                self.record(wiring, events);
+                return Then::Continue;
+            }
+            pods::Step::Write(write) => write,
+        };
+        let pod = path::pod(&write.namespace, &write.name);
+        let outcome = match &write.change {
+            pods::Change::Status(patch) => {
+                wiring.api.patch::<IgnoredAny>(&format!("{pod}/status"), Patch::Strategic, patch).await.map(drop)
+            }
+            pods::Change::Delete { uid } => wiring.api.delete(&pod, uid).await,
+        };
+        let (outcome, then) = match outcome {
+            Ok(()) => {
+                self.record(wiring, write.events);
+                wiring.pod_trouble.succeeded();
+                backoff.reset();
+                (Outcome::Done, Then::Continue)
+            }
+            Err(error) if is_about_another_pod(&error) => (Outcome::Gone, Then::Continue),
+            Err(error) => {
+                (Outcome::Failed, Then::BackOff(began.steady + wiring.failed(&wiring.pod_trouble, backoff, &error)))
+            }
+        };
+        self.state().pods.written(outcome);
+        then
+    }
+
+    fn name(&self) -> NodeName {
+        self.state().spec.machine.name.clone()
+    }
+
+    fn record(&self, wiring: &Wiring, events: Vec<Event>) {
+        let kind = self.state().spec.kind;
+        for event in events.into_iter().filter(|event| kind == Kind::Host || !event.routine) {
+            wiring.recorder.record(self.name(), event, clock::now().wall_seconds());
+        }
+    }
+}
+
+/// The pod is gone, or one of the same name has taken its place.
+fn is_about_another_pod(error: &ApiError) -> bool {
+    let names_uid = |message: &str| message.contains("metadata.uid") || message.contains("UID");
+    error.is_not_found() || matches!(error, ApiError::Refused { code: 409 | 422, message, .. } if names_uid(message))
+}
