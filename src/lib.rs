@@ -7,6 +7,7 @@
 mod cli;
 
 mod fleet;
+mod service;
 
 mod agent;
 
@@ -29,6 +30,7 @@ mod config;
 mod model;
 
 mod error;
+mod signals;
 
 pub use cli::main;
 pub use error::Error;

@@ -12,6 +12,7 @@ use crate::model::names::Labels;
 
 const INSTANCE_ANNOTATION: &str = "nodeling/instance";
 const DEFAULT_SECONDS: i64 = 40;
+const STALLED: Duration = Duration::from_secs(60);
 
 /// What tells one write of a Lease from the next.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -102,6 +103,7 @@ pub struct Heartbeat {
     annotations: Labels,
     cleared: bool,
     stamped: Timestamp,
+    attempted: Option<Duration>,
     renewed: Option<Duration>,
     due: Duration,
 }
@@ -121,9 +123,17 @@ impl Heartbeat {
         self.renewed
     }
 
+    /// Whether even the attempts have stopped, which no outage explains.
+    pub fn is_stalled(&self, now: Duration) -> bool {
+        self.attempted.is_some_and(|attempted| now > attempted.max(self.due) + STALLED)
+    }
+
     pub fn next(&mut self, holder: &Holder<'_>, now: Moment) -> Step {
+        if now.steady < self.due {
+            return Step::Wait(self.due);
+        }
+        self.attempted = Some(now.steady);
         let mut metadata = match &self.stored {
-            _ if now.steady < self.due => return Step::Wait(self.due),
             Stored::Unknown => return Step::Read,
             Stored::Missing => json!({}),
             // With the UID, updating a deleted Lease is a conflict and not a creation.

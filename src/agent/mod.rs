@@ -170,6 +170,10 @@ impl Agent {
         self.state().standing(clock::steady())
     }
 
+    pub fn is_stalled(&self) -> bool {
+        self.state().present().is_some_and(|present| present.heartbeat.is_stalled(clock::steady()))
+    }
+
     pub fn lease_age(&self) -> Option<Duration> {
         self.state().lease_age(clock::steady())
     }

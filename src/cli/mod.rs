@@ -5,6 +5,7 @@ mod capture;
 mod cluster_flags;
 mod explain;
 mod fleet;
+mod logging;
 mod manual;
 mod output;
 mod plan;
@@ -60,7 +61,7 @@ impl Command {
 /// Runs the `nodeling` command with this process's arguments.
 pub fn main() -> ExitCode {
     Cli::parse().command.execute().unwrap_or_else(|error| {
-        output::note(&format!("error: {error}"));
+        output::note(&logging::fatal(&error));
         ExitCode::from(error.exit_status())
     })
 }
@@ -69,6 +70,8 @@ pub fn main() -> ExitCode {
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
+        // A helper thread is kept once started, since no other can be had when PIDs run out.
+        .thread_keep_alive(std::time::Duration::from_secs(u32::MAX.into()))
         .build()
         .map_err(|error| crate::Error::runtime(format!("cannot start the event loop: {error}")))?;
     let outcome = runtime.block_on(work);

@@ -11,6 +11,7 @@ pub mod kubeconfig;
 mod lanes;
 mod list;
 pub mod path;
+mod release;
 mod transport;
 
 pub use api::{Api, Patch};

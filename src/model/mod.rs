@@ -2,6 +2,7 @@
 
 pub mod allocatable;
 pub mod condition;
+pub mod digest;
 pub mod duration;
 pub mod event;
 pub mod eviction;

@@ -1,0 +1,24 @@
+//! Identifiers that are derived from names, and so come out the same in every run.
+
+use ring::digest::{SHA256, digest};
+
+fn first_bits(text: &str) -> u128 {
+    digest(&SHA256, text.as_bytes()).as_ref().iter().take(16).fold(0, |bits, byte| bits << 8 | u128::from(*byte))
+}
+
+pub fn number_of(text: &str) -> u32 {
+    first_bits(text) as u32
+}
+
+/// 32 hexadecimal digits, like a machine ID.
+pub fn id_of(text: &str) -> String {
+    format!("{:032x}", first_bits(text))
+}
+
+pub fn uuid_of(text: &str) -> String {
+    let mut id = id_of(text);
+    for position in [20, 16, 12, 8] {
+        id.insert(position, '-');
+    }
+    id
+}

@@ -1,0 +1,144 @@
+//! Taking part in a cluster: the feeds of one Node and its pods, and the agent's writes.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::Service;
+use super::instance::Instance;
+use crate::agent::{LiveNode, Refusal, Wiring};
+use crate::cluster::credentials::Credentials;
+use crate::cluster::{Api, Backoff, Change, Complaint, Selector, path};
+use crate::error::Error;
+use crate::model::names::NodeName;
+use crate::model::node::NodeAddress;
+use crate::model::pod::Pod;
+
+/// With a renewal due 10 s after the last, a silent connection is replaced before the Lease is 18 s old.
+const CALL_LIMIT: Duration = Duration::from_secs(7);
+/// How soon `kubeletVersion` follows an upgrade of the control plane.
+const RELEASE_CHECK: Duration = Duration::from_secs(3600);
+
+impl Service {
+    pub(super) async fn be_member(&self, mut credentials: Credentials, instance: Instance) -> Error {
+        let api = match credentials.connect().await {
+            Ok(api) => api.within(CALL_LIMIT),
+            Err(error) => return error,
+        };
+        let wiring = Wiring::new(api.clone(), instance.id.clone(), self.heartbeats.clone());
+        tokio::select! {
+            error = self.take_part(&wiring) => error,
+            never = credentials.maintain(&api) => match never {},
+        }
+    }
+
+    async fn take_part(&self, wiring: &Wiring) -> Error {
+        let (api, name) = (&wiring.api, self.agent.spec().machine.name);
+        self.learn_release(api).await;
+        let keep_release = async {
+            loop {
+                tokio::time::sleep(RELEASE_CHECK).await;
+                self.learn_release(api).await;
+            }
+        };
+        tokio::select! {
+            refusal = self.agent.run(wiring) => refused(&name, &refusal),
+            never = self.feed_node(api, &name) => match never {},
+            never = self.feed_pods(api, &name) => match never {},
+            never = wiring.write_events() => match never {},
+            never = keep_release => never,
+        }
+    }
+
+    async fn learn_release(&self, api: &Api) {
+        let (complaint, mut backoff) = (Complaint::new("connect"), Backoff::default());
+        loop {
+            match api.release().await {
+                Ok(release) => {
+                    complaint.succeeded();
+                    return self.agent.respecify(|spec| spec.release = release);
+                }
+                Err(error) => {
+                    complaint.failed(&format_args!("{}: {error}", api.server()));
+                    tokio::time::sleep(backoff.after(&error)).await;
+                }
+            }
+        }
+    }
+
+    async fn feed_node(&self, api: &Api, name: &NodeName) -> Infallible {
+        let (mut listing, mut found) = (false, false);
+        let tell = |change: Change<LiveNode>| match change {
+            Change::Listing => (listing, found) = (true, false),
+            Change::Present(node) => {
+                if self.agent.uid().is_none() {
+                    self.keep_address_of(&node);
+                }
+                self.agent.see_node(node, listing);
+                found = true;
+            }
+            Change::Listed => {
+                listing = false;
+                if !found {
+                    self.agent.see_no_node();
+                }
+            }
+            Change::Gone(_) => self.agent.see_no_node(),
+        };
+        let own = Selector::fields(format!("metadata.name={name}"));
+        api.follow(path::NODES, &own, Complaint::new("watch the Node"), tell).await
+    }
+
+    /// An address that came to the interface since the last run, such as a floating one, does not displace ours.
+    fn keep_address_of(&self, node: &LiveNode) {
+        let internal = node.status.addresses.iter().find(|address| address.kind == NodeAddress::INTERNAL);
+        let Some(earlier) = internal.and_then(|internal| internal.address.parse::<IpAddr>().ok()) else { return };
+        self.agent.respecify(|spec| {
+            let addresses = &mut spec.machine.addresses;
+            if let [chosen] = &mut addresses.internal[..]
+                && !addresses.configured
+                && (chosen.is_ipv4(), chosen.is_loopback()) == (earlier.is_ipv4(), earlier.is_loopback())
+                && (*chosen == earlier || self.host.has_address(earlier))
+            {
+                *chosen = earlier;
+            }
+        });
+    }
+
+    async fn feed_pods(&self, api: &Api, name: &NodeName) -> Infallible {
+        let mut listed: Option<HashSet<String>> = None;
+        let tell = |change: Change<Pod>| match change {
+            Change::Listing => listed = Some(HashSet::new()),
+            Change::Present(pod) => {
+                if let Some(listed) = &mut listed {
+                    listed.insert(pod.metadata.uid.clone());
+                }
+                self.agent.see_pod(pod);
+            }
+            Change::Listed => {
+                let listed = listed.take().unwrap_or_default();
+                self.agent.see_pods_listed(|uid| listed.contains(uid));
+            }
+            Change::Gone(pod) => self.agent.see_pod_gone(&pod.metadata.uid),
+        };
+        let own = Selector::fields(format!("spec.nodeName={name}"));
+        api.follow(path::PODS, &own, Complaint::new("watch pods"), tell).await
+    }
+}
+
+pub(super) fn refused(name: &NodeName, refusal: &Refusal) -> Error {
+    let other_name = "choose another name with --hostname-override";
+    Error::runtime(match refusal {
+        Refusal::Kubelet(version) => format!(
+            "the Node {name} belongs to a kubelet ({version}), and nodeling would run none of its containers; \
+             {other_name}, or stop that kubelet for good and pass --take-over"
+        ),
+        Refusal::Agent(rival) => format!(
+            "another agent is heartbeating as {name}: it renewed the Lease {} s ago; {other_name}, or stop that agent \
+             and wait {} s or pass --take-over",
+            rival.age.as_secs(),
+            rival.remaining.as_secs() + 1
+        ),
+    })
+}

@@ -1,0 +1,156 @@
+//! This host's node as a long-running service: one agent, with its samplers, feeds and endpoints.
+
+mod instance;
+mod member;
+mod reload;
+mod sampler;
+mod status;
+mod systemd;
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use self::instance::Instance;
+use self::sampler::Sampler;
+use crate::agent::{Agent, Kind, Spec, Standing, spare_pod_range};
+use crate::cluster::credentials::{Access, Credentials};
+use crate::config::settings::Settings;
+use crate::error::Result;
+use crate::host::Host;
+use crate::model::allocatable::Allocation;
+use crate::model::digest::number_of;
+use crate::model::machine::Machine;
+use crate::model::node::Release;
+use crate::model::signal::Sample;
+use crate::monitor::{Heartbeats, Server};
+use crate::signals::{Signals, Stop};
+
+/// How long the last write may hold up a machine's shutdown.
+const FAREWELL: Duration = Duration::from_secs(3);
+
+/// The settings, and the host as it was when they were read.
+pub struct Setup {
+    pub settings: Settings,
+    pub configz: Value,
+    pub host: Host,
+    pub machine: Machine,
+    pub allocation: Allocation,
+    pub sample: Sample,
+}
+
+impl Setup {
+    fn access(&self) -> Access {
+        let settings = &self.settings;
+        Access {
+            name: self.machine.name.clone(),
+            kubeconfig: settings.kubeconfig.clone(),
+            bootstrap_kubeconfig: settings.bootstrap_kubeconfig.clone(),
+            cert_dir: settings.cert_dir.clone(),
+            rotate: settings.rotate_certificates,
+        }
+    }
+
+    fn agent(&self) -> Agent {
+        let spec = Spec {
+            kind: Kind::Host,
+            machine: self.machine.clone(),
+            policy: Arc::new(self.settings.policy.clone()),
+            allocation: Arc::new(self.allocation.clone()),
+            release: Release::default(),
+            spare_pod_range: spare_pod_range(number_of(self.machine.name.as_str())),
+        };
+        Agent::new(spec, self.sample.clone())
+    }
+}
+
+struct Service {
+    agent: Arc<Agent>,
+    host: Host,
+    sampler: Sampler,
+    /// As at the start. Those that a reload can change are in the agent's spec.
+    settings: Settings,
+    configz: RefCell<Value>,
+    heartbeats: Heartbeats,
+    in_cluster: bool,
+}
+
+/// What `run` would do with these settings, in a sentence. Writes nothing.
+pub async fn check(setup: Setup) -> Result<String> {
+    let name = &setup.machine.name;
+    Ok(match Credentials::check(setup.access()).await? {
+        Some(_) => format!("The settings and credentials are valid. This host would run as the Node {name}."),
+        None => format!("The settings are valid. No cluster is named, so {name} would only be watched."),
+    })
+}
+
+/// Runs until it is told to stop, or finds that its name is another's.
+pub async fn run(setup: Setup, signals: Signals, load: impl Fn() -> Result<Setup> + Send + Sync + 'static) -> Result<()> {
+    let membership = match Credentials::check(setup.access()).await? {
+        Some(credentials) => Some((credentials, Instance::claim(&setup.settings.state_dir, &setup.machine)?)),
+        None => None,
+    };
+    let server = setup.settings.health.map(Server::bind).transpose()?;
+    // The resolver and reloads share this thread, which could not be had later if PIDs ran out.
+    let _ = tokio::task::spawn_blocking(|| ()).await;
+    let agent = Arc::new(setup.agent());
+    let service = Service {
+        sampler: Sampler::start(&setup.host, &agent)?,
+        agent,
+        host: setup.host,
+        settings: setup.settings,
+        configz: RefCell::new(setup.configz),
+        heartbeats: Heartbeats::default(),
+        in_cluster: membership.is_some(),
+    };
+    service.announce(&setup.machine);
+    tokio::select! {
+        error = if_some(membership.map(|(credentials, instance)| service.be_member(credentials, instance))) => Err(error),
+        () = service.stop_when_asked(signals.stop) => Ok(()),
+        never = service.reload_when_asked(signals.reload, Arc::new(load)) => match never {},
+        never = service.tell_systemd() => match never {},
+        never = if_some(server.map(|server| server.serve(&service, &service.heartbeats))) => match never {},
+    }
+}
+
+async fn if_some<T>(work: Option<impl Future<Output = T>>) -> T {
+    match work {
+        Some(work) => work.await,
+        None => std::future::pending().await,
+    }
+}
+
+impl Service {
+    fn announce(&self, machine: &Machine) {
+        let task = if self.in_cluster { "starting as" } else { "no cluster is named, so only watching" };
+        tracing::info!("nodeling {}: {task} {}", env!("CARGO_PKG_VERSION"), machine.name);
+        if let Some(address) = self.settings.health {
+            tracing::info!("serving health and metrics on http://{address}");
+        }
+    }
+
+    /// A plain stop leaves the Node as it is, so that a restart makes nothing flap.
+    async fn stop_when_asked(&self, mut stop: Stop) {
+        stop.asked().await;
+        if !self.in_cluster || !systemd::is_shutting_down().await {
+            return tracing::info!("stopping");
+        }
+        tracing::info!("the machine is shutting down; reporting the Node not Ready");
+        self.agent.shut_down();
+        let reported = async {
+            while self.agent.standing() == Standing::Ready {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        if tokio::time::timeout(FAREWELL, reported).await.is_err() {
+            tracing::warn!("the API server did not take the last report in time");
+        }
+    }
+
+    async fn tell_systemd(&self) -> Infallible {
+        systemd::keep_informed(self, || self.status_line()).await
+    }
+}
