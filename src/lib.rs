@@ -10,6 +10,7 @@ mod fleet;
 mod service;
 
 mod agent;
+mod endpoints;
 
 mod audit;
 mod explain;

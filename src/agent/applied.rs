@@ -102,7 +102,9 @@ pub fn lacks_guard(live: &LiveNode) -> bool {
 fn changes(before: &Labels, after: &Labels, held: &Labels) -> Edits {
     let set = after.iter().filter(|(key, value)| before.get(*key) != Some(value));
     let dropped = before.iter().filter(|(key, value)| !after.contains_key(*key) && held.get(*key) == Some(value));
-    set.map(|(key, value)| (key.clone(), Some(value.clone()))).chain(dropped.map(|(key, _)| (key.clone(), None))).collect()
+    set.map(|(key, value)| (key.clone(), Some(value.clone())))
+        .chain(dropped.map(|(key, _)| (key.clone(), None)))
+        .collect()
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -141,6 +143,10 @@ impl TaintChange {
         let removed = self.remove.iter().filter(|taint| !self.replaces(taint));
         let words = removed.map(|taint| format!("{}:{}-", taint.key(), taint.effect().name()));
         let words: Vec<String> = self.add.iter().map(Taint::to_string).chain(words).collect();
-        format!("kubectl taint node {node} {}{}", words.join(" "), if self.add.is_empty() { "" } else { " --overwrite" })
+        format!(
+            "kubectl taint node {node} {}{}",
+            words.join(" "),
+            if self.add.is_empty() { "" } else { " --overwrite" }
+        )
     }
 }

@@ -36,7 +36,8 @@ impl Grounds<'_> {
 
     pub fn pressures(&self) -> Vec<Pressure> {
         let holds = |pressure: &Pressure| {
-            self.faults.has(Fault::Pressure(*pressure)) || matches!(self.tracker.verdict(*pressure), Verdict::Pressed(_))
+            self.faults.has(Fault::Pressure(*pressure))
+                || matches!(self.tracker.verdict(*pressure), Verdict::Pressed(_))
         };
         Pressure::ALL.into_iter().filter(holds).collect()
     }

@@ -30,7 +30,7 @@ pub enum NodeStep {
 
 impl State {
     /// A kubelet's Node is not ours to touch. Taking over is for the first claim only.
-    fn refusal(&self) -> Option<Refusal> {
+    pub fn refusal(&self) -> Option<Refusal> {
         let present = self.present()?;
         let version = present.node.foreign_version()?;
         (present.report_due.is_some() || !self.spec.policy.take_over).then(|| Refusal::Kubelet(version.to_owned()))
@@ -55,7 +55,9 @@ impl State {
     fn wanted_write(&mut self, now: Moment) -> NodeStep {
         let (spec, conditions) = (&self.spec, self.grounds().conditions());
         let present = match &self.sight {
-            Sight::Present(present) if present.heartbeat.is_cleared() && self.knows_its_pods() && !self.is_silent() => present,
+            Sight::Present(present) if present.heartbeat.is_cleared() && self.knows_its_pods() && !self.is_silent() => {
+                present
+            }
             Sight::Missing if spec.policy.register => return self.creation(now),
             Sight::Deleted { .. } if spec.policy.reregister => return self.creation(now),
             _ => return NodeStep::Wait(None),
@@ -153,7 +155,13 @@ impl State {
         Some((heartbeat, Holder { name, node_uid: &node.metadata.uid, instance, duration }))
     }
 
-    pub fn lease_read(&mut self, uid: &str, instance: &str, lease: Option<Lease>, server: Moment) -> Result<(), Refusal> {
+    pub fn lease_read(
+        &mut self,
+        uid: &str,
+        instance: &str,
+        lease: Option<Lease>,
+        server: Moment,
+    ) -> Result<(), Refusal> {
         let take_over = self.spec.policy.take_over;
         match self.heartbeat(instance).filter(|(_, holder)| holder.node_uid == uid) {
             Some((heartbeat, holder)) => heartbeat.read(lease, &holder, take_over, server.wall).map_err(Refusal::Agent),
@@ -170,7 +178,8 @@ impl State {
             (Kind::Simulated, None) => interval.mul_f64(1.0 + 0.5 * fastrand::f64()),
             (Kind::Simulated, Some(_)) => {
                 let due = began + interval.mul_f64(0.98 + 0.04 * fastrand::f64());
-                Duration::from_millis((due.as_millis() as u64).next_multiple_of(FLEET_GRID_MILLIS)).saturating_sub(began)
+                Duration::from_millis((due.as_millis() as u64).next_multiple_of(FLEET_GRID_MILLIS))
+                    .saturating_sub(began)
             }
         };
         present.heartbeat.written(stamp, began, pause);

@@ -11,8 +11,8 @@ use tokio::sync::Notify;
 use super::decide::NodeStep;
 use super::lease::{Lease, Step, Written};
 use super::pods::{self, Outcome};
-use super::{Agent, Kind, Refusal, Wiring, clock};
-use crate::cluster::{ApiError, Backoff, Patch, path};
+use super::{Agent, Kind, LiveNode, Refusal, Wiring, clock};
+use crate::cluster::{Api, ApiError, Backoff, Patch, path};
 use crate::model::event::Event;
 use crate::model::moment::Moment;
 use crate::model::names::NodeName;
@@ -52,6 +52,20 @@ impl Agent {
         refusal
     }
 
+    /// Whether a run would be refused its name. Only reads.
+    pub async fn check_name(&self, api: &Api, instance: &str) -> Result<Option<Refusal>, ApiError> {
+        let (name, now) = (self.name(), clock::now());
+        let node: LiveNode = match api.get(&path::node(name.as_str())).await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            outcome => outcome?,
+        };
+        let uid = node.metadata.uid.clone();
+        let (lease, server) = read_lease(api, &name, now).await?;
+        let mut state = self.state();
+        state.see(node, true);
+        Ok(state.refusal().or_else(|| state.lease_read(&uid, instance, lease, server).err()))
+    }
+
     // The steps are boxed, so that an idle agent holds no room for them.
     async fn keep_lease(&self, wiring: &Wiring) -> Result<Infallible, Refusal> {
         let mut backoff = Backoff::default();
@@ -88,17 +102,16 @@ impl Agent {
         let Some((uid, step)) = self.state().next_lease_step(&wiring.instance, began) else {
             return Ok(Then::Wait(None));
         };
-        let own = || path::lease(self.name().as_str());
         let outcome = match step {
             Step::Wait(until) => return Ok(Then::Wait(Some(until))),
             Step::Create(lease) => api.create::<Written>(path::LEASES, &lease).await,
-            Step::Update(lease) => api.put(&own(), &lease).await,
-            Step::Read => match api.get_dated::<Lease>(&own()).await {
-                Ok((lease, date)) => {
-                    let server = Moment { wall: date.unwrap_or(began.wall), ..began };
-                    return self.lease_read(wiring, &uid, Some(lease), server);
+            Step::Update(lease) => api.put(&path::lease(self.name().as_str()), &lease).await,
+            Step::Read => match read_lease(api, &self.name(), began).await {
+                Ok((lease, server)) => {
+                    self.state().lease_read(&uid, &wiring.instance, lease, server)?;
+                    self.wake_all();
+                    return Ok(Then::Continue);
                 }
-                Err(error) if error.is_not_found() => return self.lease_read(wiring, &uid, None, began),
                 Err(error) => Err(error),
             },
         };
@@ -120,12 +133,6 @@ impl Agent {
                 Ok(Then::BackOff(began.steady + wiring.failed(&wiring.lease_trouble, backoff, &error)))
             }
         }
-    }
-
-    fn lease_read(&self, wiring: &Wiring, uid: &str, lease: Option<Lease>, server: Moment) -> Result<Then, Refusal> {
-        self.state().lease_read(uid, &wiring.instance, lease, server)?;
-        self.wake_all();
-        Ok(Then::Continue)
     }
 
     async fn node_step(&self, wiring: &Wiring, backoff: &mut Backoff) -> Result<Then, Refusal> {
@@ -210,7 +217,7 @@ impl Agent {
             pods::Change::Status(patch) => {
                 wiring.api.patch::<IgnoredAny>(&format!("{pod}/status"), Patch::Strategic, patch).await.map(drop)
             }
-            pods::Change::Delete { uid } => wiring.api.delete(&pod, uid).await,
+            pods::Change::Delete { uid } => wiring.api.delete(&pod, Some(uid)).await,
         };
         let (outcome, then) = match outcome {
             Ok(()) => {
@@ -237,6 +244,15 @@ impl Agent {
         for event in events.into_iter().filter(|event| kind == Kind::Host || !event.routine) {
             wiring.recorder.record(self.name(), event, clock::now().wall_seconds());
         }
+    }
+}
+
+/// The Lease if there is one, and the time by the server's clock.
+async fn read_lease(api: &Api, name: &NodeName, now: Moment) -> Result<(Option<Lease>, Moment), ApiError> {
+    match api.get_dated(&path::lease(name.as_str())).await {
+        Ok((lease, date)) => Ok((Some(lease), Moment { wall: date.unwrap_or(now.wall), ..now })),
+        Err(error) if error.is_not_found() => Ok((None, now)),
+        Err(error) => Err(error),
     }
 }
 

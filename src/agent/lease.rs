@@ -55,10 +55,10 @@ struct Spec {
 impl Lease {
     /// By the API server's clock where it noted the time, since the writer's may be far off.
     fn renewed(&self) -> Option<Timestamp> {
-        let ours = |entry: &&Value| {
-            entry["manager"] == "nodeling" && entry["fieldsV1"]["f:spec"].get("f:renewTime").is_some()
-        };
-        let noted = self.metadata.managed_fields.iter().find(ours).and_then(|entry| entry["time"].as_str()?.parse().ok());
+        let ours =
+            |entry: &&Value| entry["manager"] == "nodeling" && entry["fieldsV1"]["f:spec"].get("f:renewTime").is_some();
+        let noted =
+            self.metadata.managed_fields.iter().find(ours).and_then(|entry| entry["time"].as_str()?.parse().ok());
         noted.or(self.spec.renew_time.as_ref().map(|time| time.0))
     }
 }
@@ -152,7 +152,8 @@ impl Heartbeat {
             "leaseDurationSeconds": holder.duration.as_secs(),
             "renewTime": MicroTime(self.stamped),
         });
-        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
+        let lease =
+            json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
         if matches!(self.stored, Stored::Missing) { Step::Create(lease) } else { Step::Update(lease) }
     }
 
@@ -176,7 +177,8 @@ impl Heartbeat {
         let this_nodes = lease.metadata.owner_references.iter().all(|owner| owner.uid == holder.node_uid);
         if let Some(renewed) = lease.renewed().filter(|_| foreign && this_nodes && (claimed || !take_over)) {
             let age = Duration::try_from(server_time.duration_since(renewed)).unwrap_or_default();
-            let lasts = Duration::from_secs(lease.spec.lease_duration_seconds.unwrap_or(DEFAULT_SECONDS).unsigned_abs());
+            let lasts =
+                Duration::from_secs(lease.spec.lease_duration_seconds.unwrap_or(DEFAULT_SECONDS).unsigned_abs());
             if age < lasts {
                 return Err(Rival { age, remaining: lasts - age });
             }
@@ -268,7 +270,8 @@ mod tests {
     fn a_rivals_slow_clock_does_not_make_it_look_dead() {
         let now = Moment::at(9000.0).wall;
         let mut lease = stored("other", "u", Moment::at(0.0).wall).unwrap();
-        let noted = json!({"manager": "nodeling", "time": now.to_string(), "fieldsV1": {"f:spec": {"f:renewTime": {}}}});
+        let noted =
+            json!({"manager": "nodeling", "time": now.to_string(), "fieldsV1": {"f:spec": {"f:renewTime": {}}}});
         lease.metadata.managed_fields.push(noted);
         assert!(Heartbeat::default().read(Some(lease), &HOLDER, false, now).is_err());
     }

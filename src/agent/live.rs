@@ -1,5 +1,7 @@
 //! A Node as the API server holds it, trimmed to what an agent acts on.
 
+use std::net::IpAddr;
+
 use serde::Deserialize;
 
 use crate::model::names::Labels;
@@ -58,6 +60,10 @@ pub struct LiveCondition {
 impl LiveNode {
     pub fn condition(&self, kind: &str) -> Option<&LiveCondition> {
         self.status.conditions.iter().find(|condition| *condition.kind == *kind)
+    }
+
+    pub fn internal_address(&self) -> Option<IpAddr> {
+        self.status.addresses.iter().find(|address| address.kind == NodeAddress::INTERNAL)?.address.parse().ok()
     }
 
     /// The version of the program that last ran this Node, unless that was nodeling or nothing.

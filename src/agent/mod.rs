@@ -27,7 +27,7 @@ use std::time::Duration;
 use ipnet::{IpNet, Ipv4Net};
 use tokio::sync::Notify;
 
-pub use lease::Rival;
+use lease::Rival;
 pub use live::LiveNode;
 pub use standing::Standing;
 use state::State;
@@ -168,6 +168,10 @@ impl Agent {
 
     pub fn standing(&self) -> Standing {
         self.state().standing(clock::steady())
+    }
+
+    pub fn is_creating(&self) -> bool {
+        self.state().creating
     }
 
     pub fn is_stalled(&self) -> bool {

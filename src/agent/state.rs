@@ -172,7 +172,8 @@ impl State {
         if let Some(mistake) = &mistake {
             tracing::warn!("{name}: {mistake}");
         }
-        self.events.extend(cordon.into_iter().chain(mistake.map(|text| Event::warning(Subject::Node, "UnknownFault", text))));
+        self.events
+            .extend(cordon.into_iter().chain(mistake.map(|text| Event::warning(Subject::Node, "UnknownFault", text))));
     }
 
     pub fn see_gone(&mut self) {
@@ -188,7 +189,9 @@ impl State {
                 if self.is_host() && policy.reregister {
                     tracing::warn!("the Node {name} was deleted; registering it again");
                 } else if self.is_host() {
-                    tracing::warn!("the Node {name} was deleted; create it anew, restart nodeling, or use --reregister");
+                    tracing::warn!(
+                        "the Node {name} was deleted; create it anew, restart nodeling, or use --reregister"
+                    );
                 }
                 self.sight = Sight::Deleted { uid: present.node.metadata.uid.clone() };
             }

@@ -33,7 +33,8 @@ fn dated(conditions: &[Condition], live: &LiveNode, now: Timestamp) -> Value {
         let unchanged = live.condition(condition.kind).filter(|held| *held.status == *condition.status);
         let mut entry = json!(condition);
         entry["lastHeartbeatTime"] = json!(now);
-        entry["lastTransitionTime"] = json!(unchanged.and_then(|held| held.last_transition_time.as_deref()).unwrap_or(&now));
+        entry["lastTransitionTime"] =
+            json!(unchanged.and_then(|held| held.last_transition_time.as_deref()).unwrap_or(&now));
         entry
     };
     conditions.iter().map(date).collect()
@@ -91,7 +92,8 @@ impl Report<'_> {
         let mut allocatable = held.allocatable.clone();
         allocatable.retain(|name, _| !was_ours(name) && !is_extended(name));
         // Storage that cannot be measured now keeps its last figures.
-        allocatable.extend(capacity.iter().filter(|(name, _)| *name != STORAGE).map(|(name, sum)| (name.clone(), *sum)));
+        allocatable
+            .extend(capacity.iter().filter(|(name, _)| *name != STORAGE).map(|(name, sum)| (name.clone(), *sum)));
         capacity.extend(self.spec.allocation.capacity());
         allocatable.extend(self.spec.allocation.allocatable());
         (difference(&held.capacity, capacity), difference(&held.allocatable, allocatable))

@@ -1,12 +1,159 @@
 //! `nodeling fleet`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::settings::{Flags, Selection};
+use super::{block_on, logging, output};
+use crate::cluster::Api;
+use crate::config::document::{Document, MIB};
+use crate::config::fleet::{self as description, Draft, POOL_KEYS, Pool};
+use crate::config::settings::{Defaults, Key, resolve};
 use crate::error::{Error, Result};
+use crate::fleet::{self, Options, Shard};
+use crate::model::Invalid;
+use crate::model::text::quoted;
+use crate::signals::Signals;
 
+const EXAMPLES: &str = "\
+Examples:
+  # sim-0 to sim-99, until Ctrl-C removes them
+  nodeling fleet --kubeconfig test.conf --nodes 100 --name-prefix sim --capacity cpu=4,memory=32Gi
+
+  # Pools from a file, ready for pods. Edit the file and send SIGHUP to grow or shrink them
+  nodeling fleet --kubeconfig test.conf --file examples/fleet.toml --guard-taint=false
+
+  # Act out a fault, and heal it
+  kubectl annotate node sim-3 nodeling/fault=memory-pressure
+  kubectl annotate node sim-3 nodeling/fault-
+
+  # Remove what an earlier run left
+  nodeling fleet --kubeconfig test.conf --name-prefix sim --delete";
+
+struct PoolSettings;
+
+impl Selection for PoolSettings {
+    const KEYS: &[Key] = POOL_KEYS;
+}
+
+struct ProcessSettings;
+
+impl Selection for ProcessSettings {
+    const KEYS: &[Key] = &[Key::HealthzBindAddress, Key::HealthzPort, Key::Verbosity];
+}
+
+/// Fill a test cluster with simulated nodes
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The cluster to fill [default: the service account of the pod that this runs in]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use [default: its current one]
+    #[arg(long, value_name = "NAME", requires = "kubeconfig")]
+    context: Option<String>,
+    /// Read the pools from a fleet file. Settings given as flags apply to all of them
+    #[arg(short, long, alias = "fleet", value_name = "FILE")]
+    #[arg(conflicts_with_all = ["nodes", "name_prefix", "capacity", "zones", "address_range"])]
+    file: Option<PathBuf>,
+    /// Run only every Nth node of each pool, starting at number I
+    #[arg(long, value_name = "I/N", default_value = "0/1")]
+    shard: Shard,
+    /// Leave the Nodes in the cluster on exit
+    #[arg(long)]
+    keep: bool,
+    /// Remove the Nodes that an earlier run of these pools left, and exit
+    #[arg(long, conflicts_with = "keep")]
+    delete: bool,
+    /// Go on even if the cluster has real kubelets
+    #[arg(long)]
+    allow_real_cluster: bool,
 
-pub fn execute(_: Args) -> Result<ExitCode> {
-    Err(Error::runtime("fleet is not built yet"))
+    /// How many nodes
+    #[arg(long, value_name = "COUNT", help_heading = "Pool", allow_negative_numbers = true)]
+    #[arg(required_unless_present_any = ["file", "delete"])]
+    nodes: Option<String>,
+    /// The nodes are PREFIX-0, PREFIX-1 and so on [default: sim]
+    #[arg(long, value_name = "PREFIX", help_heading = "Pool")]
+    name_prefix: Option<String>,
+    /// Each node's capacity, with any extended resources [default: cpu=4,memory=16Gi,ephemeral-storage=100Gi,pods=110]
+    #[arg(long, value_name = "RESOURCE=AMOUNT,..", value_delimiter = ',', help_heading = "Pool")]
+    capacity: Vec<String>,
+    /// Zones to deal the nodes out to
+    #[arg(long, value_name = "ZONE,..", value_delimiter = ',', help_heading = "Pool")]
+    zones: Vec<String>,
+    /// Where the nodes' addresses come from [default: 127.16.0.0/12]
+    #[arg(long, value_name = "CIDR", help_heading = "Pool")]
+    address_range: Option<String>,
+    /// Labels for the Nodes, node-role.kubernetes.io/worker= among them
+    #[arg(long, value_name = "KEY=VALUE,..", value_delimiter = ',', help_heading = "Pool")]
+    node_labels: Vec<String>,
+    /// Taints for the Nodes, such as size=large:NoSchedule
+    #[arg(long, value_name = "TAINT,..", value_delimiter = ',', help_heading = "Pool")]
+    register_with_taints: Vec<String>,
+
+    #[command(flatten)]
+    pool: Flags<PoolSettings>,
+    #[command(flatten)]
+    process: Flags<ProcessSettings>,
+}
+
+impl Args {
+    /// Checks the pools, without a cluster.
+    pub fn node_count(&self) -> Result<usize> {
+        Ok(self.pools()?.iter().map(|pool| pool.count).sum())
+    }
+
+    fn pools(&self) -> Result<Vec<Pool>> {
+        let mut draft = Draft::default();
+        each("--nodes", &self.nodes, |text| draft.set_count(text))?;
+        each("--name-prefix", &self.name_prefix, |text| draft.set_prefix(text))?;
+        each("--capacity", &self.capacity, |text| {
+            pair(text).and_then(|(name, amount)| draft.add_capacity(name, amount))
+        })?;
+        each("--zones", &self.zones, |text| draft.add_zone(text))?;
+        each("--address-range", &self.address_range, |text| draft.set_address_range(text))?;
+        each("--node-labels", &self.node_labels, |text| {
+            pair(text).and_then(|(key, value)| draft.add_label(key, value))
+        })?;
+        each("--register-with-taints", &self.register_with_taints, |text| draft.add_taint(text))?;
+        match &self.file {
+            Some(path) => description::read(&Document::read(path, 4 * MIB)?, &self.pool.layer(), &draft),
+            None => Ok(vec![draft.finish(&[self.pool.layer()], "the pool in the flags")?]),
+        }
+    }
+}
+
+fn each<'a>(
+    flag: &str,
+    values: impl IntoIterator<Item = &'a String>,
+    take: impl FnMut(&str) -> Result<(), Invalid>,
+) -> Result<()> {
+    let mut given = values.into_iter().map(|text| text.trim()).filter(|text| !text.is_empty());
+    given.try_for_each(take).map_err(|invalid| Error::input(format!("{flag}: {invalid}")))
+}
+
+fn pair(text: &str) -> Result<(&str, &str), Invalid> {
+    let pair = text.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
+    pair.ok_or_else(|| Invalid(format!("{} has no '='; write KEY=VALUE", quoted(text))))
+}
+
+pub fn execute(args: Args) -> Result<ExitCode> {
+    let _log = logging::start()?;
+    let layer = args.process.layer();
+    let default_port = !layer.has(Key::HealthzPort);
+    let settings = resolve(&[layer], Defaults::Nodeling).checked()?.settings;
+    logging::set_verbosity(settings.verbosity);
+    let pools = args.pools()?;
+    let Args { shard, keep, allow_real_cluster, .. } = args;
+    let options = Options { shard, keep, allow_real_cluster, health: settings.health, default_port };
+    let say = |line: &str| drop(output::print(&format!("{line}\n")));
+    block_on(async {
+        let api = Api::for_writer(args.kubeconfig.as_deref(), args.context.as_deref()).await?;
+        if args.delete {
+            return fleet::delete(api, &pools, shard, &say).await;
+        }
+        fleet::run(api, pools, options, Signals::listen()?, &|| args.pools(), &say).await
+    })?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use super::settings::{self, SettingsFlags};
 use super::{block_on, logging, output};
+use crate::config::settings::Key;
 use crate::error::Result;
 use crate::service::{self, Setup};
 use crate::signals::Signals;
@@ -48,5 +49,6 @@ fn setup(flags: &SettingsFlags) -> Result<Setup> {
     for warning in warnings {
         tracing::warn!("{warning}");
     }
-    Ok(Setup { configz: resolved.configz(), settings, host, machine, allocation, sample })
+    let default_port = resolved.setting(Key::HealthzPort).is_none();
+    Ok(Setup { configz: resolved.configz(), default_port, settings, host, machine, allocation, sample })
 }

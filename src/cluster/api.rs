@@ -118,8 +118,8 @@ impl Api {
         self.write(Method::PATCH, path, media, serde_json::to_vec(patch)?).await
     }
 
-    /// Deletes at once the object with this UID, and never a later one of the same name.
-    pub async fn delete(&self, path: &str, uid: &str) -> Result<(), ApiError> {
+    /// Deletes at once. Given a UID, it never deletes a later object of the same name.
+    pub async fn delete(&self, path: &str, uid: Option<&str>) -> Result<(), ApiError> {
         let options = serde_json::json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
         self.write::<IgnoredAny>(Method::DELETE, path, JSON, serde_json::to_vec(&options)?).await.map(drop)
     }

@@ -41,14 +41,16 @@ struct Versioned {
 }
 
 impl Api {
+    /// Starts with a list, unless the caller has just made one whose resource `version` it gives.
     pub async fn follow<T: DeserializeOwned>(
         &self,
         path: &str,
         selector: &Selector,
+        version: Option<String>,
         complaint: Complaint,
         mut tell: impl FnMut(Change<T>),
     ) -> Infallible {
-        let mut feed = Feed { api: self, path, selector, complaint, version: None };
+        let mut feed = Feed { api: self, path, selector, complaint, version };
         let mut backoff = Backoff::default();
         loop {
             let began = Instant::now();

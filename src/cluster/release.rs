@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Api, ApiError};
+use super::{Api, ApiError, Backoff, Complaint};
 use crate::model::node::Release;
 
 #[derive(Deserialize)]
@@ -12,12 +12,21 @@ struct Version {
 }
 
 impl Api {
-    /// What its nodes should report. A server that keeps its version to itself gets our default.
-    pub async fn release(&self) -> Result<Release, ApiError> {
-        match self.get::<Version>("/version").await {
-            Ok(version) => Ok(version.git_version.parse().map(Release::series).unwrap_or_default()),
-            Err(error) if error.is_forbidden() => Ok(Release::default()),
-            Err(error) => Err(error),
-        }
+    /// What its nodes should report, asked for until there is an answer or an error that `is_final`.
+    pub async fn release_patiently(&self, is_final: impl Fn(&ApiError) -> bool) -> Result<Release, ApiError> {
+        let (complaint, mut backoff) = (Complaint::new("connect"), Backoff::default());
+        let release = loop {
+            match self.get::<Version>("/version").await {
+                Ok(version) => break version.git_version.parse().map(Release::series).unwrap_or_default(),
+                Err(error) if error.is_forbidden() => break Release::default(),
+                Err(error) if is_final(&error) => return Err(error),
+                Err(error) => {
+                    complaint.failed(&format_args!("{}: {error}", self.server()));
+                    tokio::time::sleep(backoff.after(&error)).await;
+                }
+            }
+        };
+        complaint.succeeded();
+        Ok(release)
     }
 }

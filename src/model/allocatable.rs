@@ -108,7 +108,10 @@ impl Allocation {
         let in_bytes = |name: &str, capacity: u64, signal: Signal| Terms {
             system_reserved: amount_of(&sizing.system_reserved, name),
             kube_reserved: amount_of(&sizing.kube_reserved, name),
-            eviction: hard.get(&signal).filter(|_| !sizing.ignore_eviction).map_or(Quantity::ZERO, |threshold| threshold.of(capacity)),
+            eviction: hard
+                .get(&signal)
+                .filter(|_| !sizing.ignore_eviction)
+                .map_or(Quantity::ZERO, |threshold| threshold.of(capacity)),
             ..plain(Quantity::bytes(capacity))
         };
         let mut terms: BTreeMap<String, Terms> =

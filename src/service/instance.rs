@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::model::digest::id_of;
@@ -19,7 +19,7 @@ pub struct Instance {
 
 impl Instance {
     pub fn claim(state_dir: &Path, machine: &Machine) -> Result<Self> {
-        let path = state_dir.join(format!("instance-{}", machine.name));
+        let path = path_of(state_dir, machine);
         let opened = DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -36,7 +36,9 @@ impl Instance {
             }
             Err(error) => {
                 let path = path.display();
-                return Err(Error::input(format!("--state-dir: cannot write {path}: {error}; name a writable directory")));
+                return Err(Error::input(format!(
+                    "--state-dir: cannot write {path}: {error}; name a writable directory"
+                )));
             }
         };
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
@@ -49,11 +51,21 @@ impl Instance {
         }
         let id = stored(&file).unwrap_or_else(|| {
             let id = derive(state_dir, machine);
-            let _ = file.write_all_at(format!("{id}\n").as_bytes(), 0).and_then(|()| file.sync_all()).inspect_err(unsaved);
+            let _ =
+                file.write_all_at(format!("{id}\n").as_bytes(), 0).and_then(|()| file.sync_all()).inspect_err(unsaved);
             id
         });
         Ok(Self { id, _lock: Some(file) })
     }
+}
+
+/// The ID that a run would have, without the lock and without writing.
+pub fn peek(state_dir: &Path, machine: &Machine) -> String {
+    File::open(path_of(state_dir, machine)).ok().as_ref().and_then(stored).unwrap_or_else(|| derive(state_dir, machine))
+}
+
+fn path_of(state_dir: &Path, machine: &Machine) -> PathBuf {
+    state_dir.join(format!("instance-{}", machine.name))
 }
 
 fn stored(mut file: &File) -> Option<String> {
@@ -68,7 +80,10 @@ fn derive(state_dir: &Path, machine: &Machine) -> String {
     // The settings may describe a captured host, so the real one is asked for what sets it apart.
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
     let hostname = nix::unistd::gethostname().ok();
-    id_of(&format!("{:?}", (&machine.name, &machine.system, boot, hostname, std::path::absolute(state_dir).ok(), directory)))
+    id_of(&format!(
+        "{:?}",
+        (&machine.name, &machine.system, boot, hostname, std::path::absolute(state_dir).ok(), directory)
+    ))
 }
 
 #[cfg(test)]

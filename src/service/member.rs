@@ -2,21 +2,19 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use super::Service;
 use super::instance::Instance;
 use crate::agent::{LiveNode, Refusal, Wiring};
 use crate::cluster::credentials::Credentials;
-use crate::cluster::{Api, Backoff, Change, Complaint, Selector, path};
+use crate::cluster::{Api, Change, Complaint, Selector, path};
 use crate::error::Error;
 use crate::model::names::NodeName;
-use crate::model::node::NodeAddress;
 use crate::model::pod::Pod;
 
 /// With a renewal due 10 s after the last, a silent connection is replaced before the Lease is 18 s old.
-const CALL_LIMIT: Duration = Duration::from_secs(7);
+pub const CALL_LIMIT: Duration = Duration::from_secs(7);
 /// How soon `kubeletVersion` follows an upgrade of the control plane.
 const RELEASE_CHECK: Duration = Duration::from_secs(3600);
 
@@ -52,18 +50,8 @@ impl Service {
     }
 
     async fn learn_release(&self, api: &Api) {
-        let (complaint, mut backoff) = (Complaint::new("connect"), Backoff::default());
-        loop {
-            match api.release().await {
-                Ok(release) => {
-                    complaint.succeeded();
-                    return self.agent.respecify(|spec| spec.release = release);
-                }
-                Err(error) => {
-                    complaint.failed(&format_args!("{}: {error}", api.server()));
-                    tokio::time::sleep(backoff.after(&error)).await;
-                }
-            }
+        if let Ok(release) = api.release_patiently(|_| false).await {
+            self.agent.respecify(|spec| spec.release = release);
         }
     }
 
@@ -87,13 +75,12 @@ impl Service {
             Change::Gone(_) => self.agent.see_no_node(),
         };
         let own = Selector::fields(format!("metadata.name={name}"));
-        api.follow(path::NODES, &own, Complaint::new("watch the Node"), tell).await
+        api.follow(path::NODES, &own, None, Complaint::new("watch the Node"), tell).await
     }
 
     /// An address that came to the interface since the last run, such as a floating one, does not displace ours.
     fn keep_address_of(&self, node: &LiveNode) {
-        let internal = node.status.addresses.iter().find(|address| address.kind == NodeAddress::INTERNAL);
-        let Some(earlier) = internal.and_then(|internal| internal.address.parse::<IpAddr>().ok()) else { return };
+        let Some(earlier) = node.internal_address() else { return };
         self.agent.respecify(|spec| {
             let addresses = &mut spec.machine.addresses;
             if let [chosen] = &mut addresses.internal[..]
@@ -123,7 +110,7 @@ impl Service {
             Change::Gone(pod) => self.agent.see_pod_gone(&pod.metadata.uid),
         };
         let own = Selector::fields(format!("spec.nodeName={name}"));
-        api.follow(path::PODS, &own, Complaint::new("watch pods"), tell).await
+        api.follow(path::PODS, &own, None, Complaint::new("watch pods"), tell).await
     }
 }
 

@@ -1,5 +1,6 @@
 //! This host's node as a long-running service: one agent, with its samplers, feeds and endpoints.
 
+mod check;
 mod instance;
 mod member;
 mod reload;
@@ -14,11 +15,13 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+pub use self::check::check;
 use self::instance::Instance;
 use self::sampler::Sampler;
 use crate::agent::{Agent, Kind, Spec, Standing, spare_pod_range};
-use crate::cluster::credentials::{Access, Credentials};
+use crate::cluster::credentials::{Access, Credentials, Expiry};
 use crate::config::settings::Settings;
+use crate::endpoints::Endpoints;
 use crate::error::Result;
 use crate::host::Host;
 use crate::model::allocatable::Allocation;
@@ -26,7 +29,7 @@ use crate::model::digest::number_of;
 use crate::model::machine::Machine;
 use crate::model::node::Release;
 use crate::model::signal::Sample;
-use crate::monitor::{Heartbeats, Server};
+use crate::monitor::Heartbeats;
 use crate::signals::{Signals, Stop};
 
 /// How long the last write may hold up a machine's shutdown.
@@ -36,6 +39,8 @@ const FAREWELL: Duration = Duration::from_secs(3);
 pub struct Setup {
     pub settings: Settings,
     pub configz: Value,
+    /// The health port was not chosen.
+    pub default_port: bool,
     pub host: Host,
     pub machine: Machine,
     pub allocation: Allocation,
@@ -76,24 +81,21 @@ struct Service {
     configz: RefCell<Value>,
     heartbeats: Heartbeats,
     in_cluster: bool,
-}
-
-/// What `run` would do with these settings, in a sentence. Writes nothing.
-pub async fn check(setup: Setup) -> Result<String> {
-    let name = &setup.machine.name;
-    Ok(match Credentials::check(setup.access()).await? {
-        Some(_) => format!("The settings and credentials are valid. This host would run as the Node {name}."),
-        None => format!("The settings are valid. No cluster is named, so {name} would only be watched."),
-    })
+    expiry: Option<Expiry>,
 }
 
 /// Runs until it is told to stop, or finds that its name is another's.
-pub async fn run(setup: Setup, signals: Signals, load: impl Fn() -> Result<Setup> + Send + Sync + 'static) -> Result<()> {
+pub async fn run(
+    setup: Setup,
+    signals: Signals,
+    load: impl Fn() -> Result<Setup> + Send + Sync + 'static,
+) -> Result<()> {
     let membership = match Credentials::check(setup.access()).await? {
         Some(credentials) => Some((credentials, Instance::claim(&setup.settings.state_dir, &setup.machine)?)),
         None => None,
     };
-    let server = setup.settings.health.map(Server::bind).transpose()?;
+    announce(&setup.machine, membership.as_ref().map(|(credentials, _)| credentials));
+    let endpoints = Endpoints::open(setup.settings.health, setup.default_port)?;
     // The resolver and reloads share this thread, which could not be had later if PIDs ran out.
     let _ = tokio::task::spawn_blocking(|| ()).await;
     let agent = Arc::new(setup.agent());
@@ -105,14 +107,14 @@ pub async fn run(setup: Setup, signals: Signals, load: impl Fn() -> Result<Setup
         configz: RefCell::new(setup.configz),
         heartbeats: Heartbeats::default(),
         in_cluster: membership.is_some(),
+        expiry: membership.as_ref().map(|(credentials, _)| credentials.expiry()),
     };
-    service.announce(&setup.machine);
     tokio::select! {
         error = if_some(membership.map(|(credentials, instance)| service.be_member(credentials, instance))) => Err(error),
         () = service.stop_when_asked(signals.stop) => Ok(()),
         never = service.reload_when_asked(signals.reload, Arc::new(load)) => match never {},
         never = service.tell_systemd() => match never {},
-        never = if_some(server.map(|server| server.serve(&service, &service.heartbeats))) => match never {},
+        never = endpoints.serve(&service, &service.heartbeats) => match never {},
     }
 }
 
@@ -123,15 +125,17 @@ async fn if_some<T>(work: Option<impl Future<Output = T>>) -> T {
     }
 }
 
-impl Service {
-    fn announce(&self, machine: &Machine) {
-        let task = if self.in_cluster { "starting as" } else { "no cluster is named, so only watching" };
-        tracing::info!("nodeling {}: {task} {}", env!("CARGO_PKG_VERSION"), machine.name);
-        if let Some(address) = self.settings.health {
-            tracing::info!("serving health and metrics on http://{address}");
+fn announce(machine: &Machine, credentials: Option<&Credentials>) {
+    let (version, name) = (env!("CARGO_PKG_VERSION"), &machine.name);
+    match credentials {
+        Some(credentials) => {
+            tracing::info!("nodeling {version} is starting as {name}, with {}", credentials.describe())
         }
+        None => tracing::info!("nodeling {version} is only watching {name}, as no cluster is named"),
     }
+}
 
+impl Service {
     /// A plain stop leaves the Node as it is, so that a restart makes nothing flap.
     async fn stop_when_asked(&self, mut stop: Stop) {
         stop.asked().await;

@@ -57,7 +57,14 @@ impl Service {
 
 /// `/configz` goes on showing what is in force.
 fn keep_shown(new: &mut serde_json::Value, running: &serde_json::Value, key: Key) {
-    todo!()
+    let is_key =
+        |name: &String| Some(name.as_str()) == key.field() || name.eq_ignore_ascii_case(&key.name().replace('-', ""));
+    for (section, entries) in new.as_object_mut().into_iter().flatten() {
+        if let Some((new, running)) = entries.as_object_mut().zip(running[section].as_object()) {
+            new.retain(|name, _| !is_key(name));
+            new.extend(running.clone().into_iter().filter(|(name, _)| is_key(name)));
+        }
+    }
 }
 
 fn needing_restart(running: &Settings, new: &Settings) -> Vec<Key> {

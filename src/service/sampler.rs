@@ -76,13 +76,16 @@ impl Sampler {
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Thread> {
     let spawned = std::thread::Builder::new().name(name.to_owned()).spawn(work);
-    spawned.map(|handle| handle.thread().clone()).map_err(|error| Error::runtime(format!("cannot start a thread: {error}")))
+    spawned
+        .map(|handle| handle.thread().clone())
+        .map_err(|error| Error::runtime(format!("cannot start a thread: {error}")))
 }
 
 /// Hands readings over, and returns how soon they are worth taking again.
 fn report(agent: &Agent, signals: &[Signal], readings: Sample) -> Duration {
     let policy = agent.policy();
-    let judge = |(signal, reading): (&Signal, &Reading)| closeness(&policy.eviction, *signal, reading.as_ref().ok().copied());
+    let judge =
+        |(signal, reading): (&Signal, &Reading)| closeness(&policy.eviction, *signal, reading.as_ref().ok().copied());
     let pause = match readings.iter().map(judge).max() {
         Some(Closeness::Near) => NEAR,
         Some(Closeness::Far) => FAR,
@@ -140,7 +143,9 @@ fn refresh(host: &Host, agent: &Agent) {
         Ok(read) => {
             HARDWARE_TROUBLE.succeeded();
             if machine.hardware != (Hardware { storage: machine.hardware.storage, ..read.clone() }) {
-                agent.respecify(|spec| resize(spec, |hardware| *hardware = Hardware { storage: hardware.storage, ..read }));
+                agent.respecify(|spec| {
+                    resize(spec, |hardware| *hardware = Hardware { storage: hardware.storage, ..read })
+                });
             }
         }
         Err(error) => HARDWARE_TROUBLE.failed(&error),

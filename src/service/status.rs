@@ -2,6 +2,7 @@
 
 use super::Service;
 use crate::agent::Standing;
+use crate::cluster::credentials::Expiry;
 use crate::model::condition::READY;
 use crate::monitor::{Counts, NodeView, Subject, View};
 
@@ -54,9 +55,11 @@ impl Subject for Service {
             allocation: (*spec.allocation).clone(),
             sample: self.agent.sample(),
             eviction: spec.policy.eviction.clone(),
-            conditions: conditions.map(|condition| (condition.kind, holds(condition.kind, condition.is_true()))).collect(),
+            conditions: conditions
+                .map(|condition| (condition.kind, holds(condition.kind, condition.is_true())))
+                .collect(),
             pods,
-            certificate_expiry: None,
+            certificate_expiry: self.expiry.as_ref().and_then(Expiry::get),
         }))
     }
 }

@@ -1,0 +1,63 @@
+//! One watch of Nodes and one of pods, dealt out to the agents.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+
+use super::Fleet;
+use super::census::is_a_fleets;
+use crate::agent::{Agent, LiveNode};
+use crate::cluster::{Change, Complaint, Selector, path};
+use crate::model::pod::Pod;
+
+impl Fleet {
+    fn tell(&self, name: &str, news: impl FnOnce(&Agent)) {
+        if let Some(member) = self.members.borrow().get(name) {
+            news(&member.agent);
+        }
+    }
+
+    pub(super) async fn feed_nodes(&self, from: Option<String>) -> Infallible {
+        let mut listed: Option<HashSet<String>> = None;
+        let tell = |change: Change<LiveNode>| match change {
+            Change::Listing => listed = Some(HashSet::new()),
+            Change::Present(node) if is_a_fleets(&node) => {
+                let name = node.metadata.name.clone();
+                self.tell(&name, |agent| agent.see_node(node, listed.is_some()));
+                listed.as_mut().map(|listed| listed.insert(name));
+            }
+            Change::Present(node) => {
+                if let Some((name, member)) = self.members.borrow_mut().remove_entry(node.metadata.name.as_str()) {
+                    tracing::warn!("the Node {name} is no longer this fleet's, so it is left alone");
+                    member.task.abort();
+                }
+            }
+            Change::Listed => {
+                let (listed, members) = (listed.take().unwrap_or_default(), self.members.borrow());
+                let missing = members.iter().filter(|(name, _)| !listed.contains(name.as_str()));
+                missing.for_each(|(_, member)| member.agent.see_no_node());
+            }
+            Change::Gone(node) => self.tell(&node.metadata.name, Agent::see_no_node),
+        };
+        self.wiring.api.follow(path::NODES, &Selector::default(), from, Complaint::new("watch Nodes"), tell).await
+    }
+
+    pub(super) async fn feed_pods(&self) -> Infallible {
+        let mut listed: Option<HashSet<String>> = None;
+        let tell = |change: Change<Pod>| match change {
+            Change::Listing => listed = Some(HashSet::new()),
+            Change::Present(pod) => self.tell(&pod.spec.node_name.clone(), |agent| {
+                listed.as_mut().map(|listed| listed.insert(pod.metadata.uid.clone()));
+                agent.see_pod(pod);
+            }),
+            Change::Listed => {
+                let listed = listed.take().unwrap_or_default();
+                for member in self.members.borrow().values() {
+                    member.agent.see_pods_listed(|uid| listed.contains(uid));
+                }
+            }
+            Change::Gone(pod) => self.tell(&pod.spec.node_name, |agent| agent.see_pod_gone(&pod.metadata.uid)),
+        };
+        let bound = Selector::fields("spec.nodeName!=");
+        self.wiring.api.follow(path::PODS, &bound, None, Complaint::new("watch pods"), tell).await
+    }
+}
