@@ -41,7 +41,7 @@ impl Workload {
         self.pod.metadata.owner_references.first().map(|owner| (owner.kind.as_str(), owner.name.as_str()))
     }
 
-    fn single(mut pod: Pod) -> Self {
+    pub fn of_pod(mut pod: Pod) -> Self {
         // A saved pod has its defaults already, and a resize may have moved it away from them.
         if pod.metadata.uid.is_empty() {
             pod.apply_defaults();
@@ -89,7 +89,7 @@ fn saved_pods(text: &str) -> Option<Vec<Workload>> {
 
     let List { items } = serde_json::from_str(text).ok().filter(|list: &List| !list.items.is_empty())?;
     let workload = |Saved { kind, metadata, spec, status }| {
-        (kind == "Pod" && !metadata.uid.is_empty()).then(|| Workload::single(Pod { metadata, spec, status }))
+        (kind == "Pod" && !metadata.uid.is_empty()).then(|| Workload::of_pod(Pod { metadata, spec, status }))
     };
     items.into_iter().map(workload).collect()
 }
@@ -115,7 +115,7 @@ impl Found {
             return items.items().iter().try_for_each(|item| self.take(item, item_kind));
         }
         let workload =
-            if kind == "Pod" { Some(Workload::single(parse_pod(object)?)) } else { templated(object, kind)? };
+            if kind == "Pod" { Some(Workload::of_pod(parse_pod(object)?)) } else { templated(object, kind)? };
         match workload {
             Some(mut workload) => {
                 if workload.name.is_empty() {

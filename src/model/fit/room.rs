@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::model::pod::Pod;
 use crate::model::quantity::Quantity;
-use crate::model::resources::{CPU, MEMORY, PODS, Resources, STORAGE, amount_of};
+use crate::model::resources::{CPU, MEMORY, PODS, Resources, STORAGE, amount_of, is_bytes};
 
 /// In the order that the scheduler and the kubelet check them.
 const USUAL: [&str; 4] = [PODS, CPU, MEMORY, STORAGE];
@@ -19,6 +19,14 @@ pub struct Amounts {
 
 fn units(resource: &str, amount: Quantity) -> u64 {
     if resource == CPU { amount.whole_millis() } else { amount.whole() }
+}
+
+fn quantity(resource: &str, units: u64) -> Quantity {
+    match resource {
+        CPU => Quantity::millis(units),
+        _ if is_bytes(resource) => Quantity::bytes(units),
+        _ => Quantity::count(units),
+    }
 }
 
 impl Amounts {
@@ -114,6 +122,10 @@ impl Load {
         demand.amounts.iter().filter_map(short).collect()
     }
 
+    pub fn free(&self, resource: &str, allocatable: &Resources) -> Quantity {
+        amount_of(allocatable, resource).less(quantity(resource, self.amounts.get(resource)))
+    }
+
     pub fn taken_ports<'a>(&'a self, demand: &'a Demand) -> impl Iterator<Item = &'a HostPort> {
         demand.ports.iter().filter(|wanted| self.ports.iter().any(|taken| taken.conflicts_with(wanted)))
     }
@@ -148,7 +160,7 @@ impl Shortfall {
 
     /// One of its amounts as a quantity.
     pub fn quantity(&self, amount: u64) -> Quantity {
-        if self.resource == CPU { Quantity::millis(amount) } else { Quantity::count(amount) }
+        quantity(&self.resource, amount)
     }
 }
 
