@@ -21,6 +21,7 @@ pub struct Builder {
     pub(super) arguments: BTreeMap<Component, Vec<String>>,
     pub(super) log_dir: Option<PathBuf>,
     pub(super) timeout: Duration,
+    pub(super) announce: bool,
     pub(super) stop: Arc<AtomicBool>,
 }
 
@@ -32,6 +33,7 @@ impl Default for Builder {
             arguments: BTreeMap::new(),
             log_dir: None,
             timeout: Duration::from_secs(300),
+            announce: false,
             stop: Arc::default(),
         }
     }
@@ -67,6 +69,12 @@ impl Builder {
     /// How long starting may take, downloads aside. The default is five minutes.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
+        self
+    }
+
+    /// Says on standard error when the wait for the control plane begins.
+    pub(crate) fn announced(mut self) -> Self {
+        self.announce = true;
         self
     }
 

@@ -44,6 +44,7 @@ impl EventLoop {
 }
 
 pub struct Client {
+    pub config: kube::Config,
     client: kube::Client,
     event_loop: EventLoop,
 }
@@ -51,15 +52,15 @@ pub struct Client {
 impl Client {
     pub fn connect(kubeconfig: serde_json::Value) -> Result<Self> {
         let event_loop = EventLoop::start()?;
-        let client = event_loop.run(async {
+        let (client, config) = event_loop.run(async {
             let kubeconfig = serde_json::from_value(kubeconfig).map_err(failed)?;
             let options = KubeConfigOptions::default();
             let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(failed)?;
             config.proxy_url = None;
             config.default_retry = false;
-            kube::Client::try_from(config).map_err(failed)
+            Ok((kube::Client::try_from(config.clone()).map_err(failed)?, config))
         })?;
-        Ok(Self { client, event_loop })
+        Ok(Self { config, client, event_loop })
     }
 
     pub fn request(&self, method: &str, path: &str, content_type: &str, body: &str) -> Result<Response> {

@@ -22,11 +22,13 @@ mod install;
 mod patience;
 mod pki;
 mod port;
+pub(crate) mod volumes;
 mod workspace;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::OpenOptions;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -36,9 +38,11 @@ pub use builder::Builder;
 pub use client::Response;
 pub use component::Component;
 pub(crate) use patience::Patience;
+pub(crate) use pki::NAME as CLUSTER_NAME;
 pub use port::Port;
 
 use crate::error::{Error, Result};
+use crate::model::text::printable_lines;
 
 const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
 
@@ -63,6 +67,9 @@ impl Sandbox {
 
     fn start(options: Builder) -> Result<Self> {
         let programs = install::find_or_install(options.wanted_version()?, options.components(), &options.stop)?;
+        if options.announce {
+            progress(&format!("Starting Kubernetes {}", programs.version));
+        }
         let workspace = workspace::Workspace::create()?;
         workspace.link(&programs.path(install::KUBECTL), "bin/kubectl")?;
         let port = Port::reserve()?;
@@ -125,7 +132,7 @@ impl Sandbox {
 
     /// The environment in which a program finds kubectl, and uses this cluster as its administrator.
     pub fn env(&self) -> Vec<(&'static str, OsString)> {
-        let mut path = self.dir().join("bin").into_os_string();
+        let mut path = self.programs_dir().into_os_string();
         if let Some(rest) = std::env::var_os("PATH").filter(|rest| !rest.is_empty()) {
             path.extend([":".into(), rest]);
         }
@@ -165,8 +172,7 @@ impl Sandbox {
 
     /// Kills the API server, as a crash would. Its port stays reserved.
     pub fn stop_api_server(&self) {
-        let server = self.processes().remove(&Component::ApiServer);
-        server.into_iter().for_each(end);
+        self.processes().remove(&Component::ApiServer).iter_mut().for_each(end);
     }
 
     /// Starts the API server anew, at the same address and with the same data, and waits until it is ready.
@@ -183,6 +189,15 @@ impl Sandbox {
 
     fn has(&self, path: &str) -> bool {
         self.request("GET", path, "application/json", "").is_ok_and(|response| response.status == 200)
+    }
+
+    /// Where kubectl is.
+    pub(crate) fn programs_dir(&self) -> PathBuf {
+        self.dir().join("bin")
+    }
+
+    pub(crate) fn client_config(&self) -> kube::Config {
+        self.client.config.clone()
     }
 
     pub(crate) fn patience(&self) -> Patience {
@@ -241,7 +256,7 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        std::mem::take(&mut *self.processes()).into_values().rev().for_each(end);
+        self.processes().values_mut().rev().for_each(end);
     }
 }
 
@@ -249,7 +264,7 @@ fn url(port: &Port) -> String {
     format!("https://127.0.0.1:{}", port.number())
 }
 
-pub(crate) fn end(mut process: Child) {
+pub(crate) fn end(process: &mut Child) {
     let _ = process.kill();
     let _ = process.wait();
 }
@@ -260,6 +275,10 @@ pub(crate) fn log_tail(path: &Path) -> String {
     let log = String::from_utf8_lossy(&log);
     let lines: Vec<_> = log.lines().filter(|line| !line.trim().is_empty()).collect();
     lines[lines.len().saturating_sub(5)..].iter().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
+}
+
+fn progress(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", printable_lines(text));
 }
 
 fn cannot(verb: &str, path: &Path) -> impl FnOnce(std::io::Error) -> Error {

@@ -18,7 +18,7 @@ pub const SERVER_KEY: &str = "apiserver.key";
 pub const ACCOUNT_KEY: &str = "service-accounts.key";
 pub const ACCOUNT_PUBLIC_KEY: &str = "service-accounts.pub";
 
-const NAME: &str = "nodeling-sandbox";
+pub const NAME: &str = "nodeling-sandbox";
 const SERVER_NAMES: [&str; 4] = ["127.0.0.1", "::1", "localhost", "kubernetes.default.svc"];
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);

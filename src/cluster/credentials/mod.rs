@@ -116,6 +116,11 @@ impl Credentials {
         Expiry(self.expiry.subscribe())
     }
 
+    /// `None` while a certificate has yet to be requested.
+    pub fn joined(&self) -> Option<Api> {
+        self.current.is_some().then(|| self.api.clone())
+    }
+
     /// Waits until the node has an identity of its own, which may take an administrator's approval.
     pub async fn connect(&mut self) -> Result<Api> {
         while self.current.is_none() {

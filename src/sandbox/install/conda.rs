@@ -36,7 +36,7 @@ pub fn install(tool: &Path, version: Version, dir: &Path, patience: &Patience) -
         Ok(status.is_some())
     });
     spinner.finish_and_clear();
-    end(process);
+    end(&mut process);
     waited?;
     if !status.is_some_and(|status| status.success()) {
         return Err(Error::runtime(format!("{} failed:\n{}", tool.display(), log_tail(&log))));

@@ -7,7 +7,6 @@ mod version;
 
 use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,9 +16,8 @@ use std::time::Duration;
 
 pub use version::Version;
 
-use super::{Component, Patience, cannot};
+use super::{Component, Patience, cannot, progress};
 use crate::error::{Error, Result};
-use crate::model::text::printable_lines;
 
 pub const KUBECTL: &str = "kubectl";
 
@@ -147,8 +145,4 @@ fn lock(cache: &Path, patience: &Patience) -> Result<File> {
         patience.wait_for("another installation", acquired)?;
     }
     Ok(file)
-}
-
-fn progress(text: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", printable_lines(text));
 }

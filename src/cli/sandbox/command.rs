@@ -1,0 +1,86 @@
+//! The user's command, and the signals that end a sandbox.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitCode;
+use std::task::Poll;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::process::{Child, Command};
+use tokio::signal::unix::{self, SignalKind};
+
+use crate::error::{Error, Result};
+use crate::model::text::quoted;
+use crate::sandbox::Sandbox;
+
+/// The command has this long to clean up, with its cluster still there.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub struct Signals(Vec<(Signal, unix::Signal)>);
+
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        let listen = |signal| Ok((signal, unix::signal(SignalKind::from_raw(signal as i32)).map_err(Error::runtime)?));
+        // Under nohup, a hang-up is meant to be outlived.
+        let ignored = procfs::process::Process::myself().and_then(|process| process.status()).map_or(0, |it| it.sigign);
+        let hang_up = (ignored & 1 == 0).then_some(Signal::SIGHUP);
+        [Signal::SIGINT, Signal::SIGTERM].into_iter().chain(hang_up).map(listen).collect::<Result<_>>().map(Self)
+    }
+
+    pub async fn next(&mut self) -> Signal {
+        std::future::poll_fn(|context| {
+            let mut all = self.0.iter_mut();
+            all.find_map(|(signal, stream)| stream.poll_recv(context).is_ready().then_some(*signal))
+                .map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+}
+
+pub struct Running(Child);
+
+impl Running {
+    pub fn start(program: &OsStr, arguments: &[OsString], sandbox: &Sandbox) -> Result<Self> {
+        let mut command = Command::new(program);
+        command.args(arguments).envs(sandbox.env());
+        // At a terminal it must stay in the foreground, where Ctrl-C reaches its children too.
+        if std::fs::File::open("/dev/tty").is_err() {
+            sandbox.tie(command.as_std_mut());
+        }
+        command.spawn().map(Self).map_err(|error| {
+            Error::input(format!("cannot run {}: {error}; check what follows --", quoted(&program.to_string_lossy())))
+        })
+    }
+
+    pub async fn wait(&mut self, signals: &mut Signals) -> Result<ExitCode> {
+        tokio::select! {
+            status = self.status() => status,
+            signal = signals.next() => tokio::select! {
+                status = self.stop(signal) => status,
+                _ = signals.next() => self.stop(Signal::SIGKILL).await,
+            },
+        }
+    }
+
+    pub async fn stop(&mut self, signal: Signal) -> Result<ExitCode> {
+        if let Some(id) = self.0.id() {
+            let _ = kill(Pid::from_raw(id.cast_signed()), signal);
+        }
+        if tokio::time::timeout(GRACE, self.0.wait()).await.is_err() {
+            let _ = self.0.start_kill();
+        }
+        self.status().await
+    }
+
+    async fn status(&mut self) -> Result<ExitCode> {
+        let status = self.0.wait().await.map_err(Error::runtime)?;
+        Ok(status.code().map_or_else(|| killed_by(status.signal().unwrap_or(0)), |code| ExitCode::from(code as u8)))
+    }
+}
+
+/// As a shell reports it.
+pub fn killed_by(signal: i32) -> ExitCode {
+    ExitCode::from((128 + signal) as u8)
+}
