@@ -8,7 +8,7 @@ use nodeling::sandbox::Port;
 use tempfile::TempDir;
 
 use super::cluster::Cluster;
-use super::process::{Process, Run, nodeling};
+use super::process::{Process, Run, clean, nodeling};
 use super::{eventually, http_get, repo, unique};
 
 /// One machine's installation. Start it again for a restart.
@@ -86,6 +86,16 @@ impl<'a> Agent<'a> {
         command
     }
 
+    /// Like [`Self::command`], after these bash commands.
+    pub fn command_after(&self, script: &str) -> Command {
+        let (inner, mut outer) = (self.command(), clean("bash"));
+        outer.args(["-c", &format!("{script}; exec \"$@\""), "bash"]).arg(inner.get_program()).args(inner.get_args());
+        if let Some(cluster) = self.cluster {
+            cluster.tie(&mut outer);
+        }
+        outer
+    }
+
     /// Starts it, and waits until `/readyz` says so.
     #[track_caller]
     pub fn start(&self) -> Process {
@@ -105,5 +115,11 @@ impl<'a> Agent<'a> {
     #[track_caller]
     pub fn get(&self, path: &str) -> (u16, String) {
         eventually(&format!("an answer to {path}"), || http_get(self.port(), path))
+    }
+
+    /// The value of one series, written as `/metrics` writes it.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        self.get("/metrics").1.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 }

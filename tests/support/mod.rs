@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod cluster;
 pub mod process;
+pub mod relay;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -15,6 +15,9 @@ use super::eventually;
 
 pub const NODELING: &str = env!("CARGO_BIN_EXE_nodeling");
 
+/// Bash commands after which no byte can be written to any file, as on a full disk, though the log still flows.
+pub const FULL_DISK: &str = "trap '' XFSZ; exec 2> >(cat >&2); ulimit -S -f 0";
+
 /// What `nodeling sandbox` needs to find the same control plane as the tests.
 const INHERITED: [&str; 5] = ["PATH", "TMPDIR", "XDG_CACHE_HOME", "KUBEBUILDER_ASSETS", "NODELING_KUBERNETES_VERSION"];
 

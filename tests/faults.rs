@@ -1,1 +1,0 @@
-//! Surviving faults.
