@@ -23,6 +23,8 @@ pub struct Sizing {
     pub pods_per_core: u32,
     /// The kubelet's `localStorageCapacityIsolation`.
     pub report_storage: bool,
+    /// The kubelet's `--experimental-allocatable-ignore-eviction`.
+    pub ignore_eviction: bool,
     pub extended: Resources,
 }
 
@@ -35,6 +37,7 @@ impl Default for Sizing {
             max_pods: 110,
             pods_per_core: 0,
             report_storage: true,
+            ignore_eviction: false,
             extended: Resources::new(),
         }
     }
@@ -105,7 +108,10 @@ impl Allocation {
         let in_bytes = |name: &str, capacity: u64, signal: Signal| Terms {
             system_reserved: amount_of(&sizing.system_reserved, name),
             kube_reserved: amount_of(&sizing.kube_reserved, name),
-            eviction: hard.get(&signal).map_or(Quantity::ZERO, |threshold| threshold.of(capacity)),
+            eviction: hard
+                .get(&signal)
+                .filter(|_| !sizing.ignore_eviction)
+                .map_or(Quantity::ZERO, |threshold| threshold.of(capacity)),
             ..plain(Quantity::bytes(capacity))
         };
         let mut terms: BTreeMap<String, Terms> =

@@ -112,8 +112,9 @@ fn withheld_terms(loaded: &Loaded, resource: &str) -> Vec<Term> {
         }
     }
     let sum = loaded.allocation.of(resource);
-    if let Some((signal, threshold)) =
-        eviction_signal(resource).and_then(|signal| policy.eviction.hard.get_key_value(&signal))
+    if let Some((signal, threshold)) = eviction_signal(resource)
+        .filter(|_| !policy.sizing.ignore_eviction)
+        .and_then(|signal| policy.eviction.hard.get_key_value(&signal))
     {
         let origin = origins.origin_of(Key::EvictionHard, signal.name());
         terms.push((

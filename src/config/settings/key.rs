@@ -157,6 +157,8 @@ keys! {
             "How long a pressure condition outlasts its cause";
         EvictionMaxPodGracePeriod: "eviction-max-pod-grace-period" "evictionMaxPodGracePeriod" Number, "SECONDS" = "0"
             "The longest that a pod is given to stop in a soft eviction";
+        IgnoreEviction: "experimental-allocatable-ignore-eviction" "" Bool, "BOOL" = "false"
+            "Leave the hard thresholds out of allocatable, like the kubelet's deprecated flag";
     }
     Heartbeat {
         LeaseDuration: "node-lease-duration" "nodeLeaseDurationSeconds" Seconds, "DURATION" = "40s"
@@ -182,7 +184,7 @@ keys! {
         HealthzPort: "healthz-port" "healthzPort" Number, "PORT" = "10268"
             "The port for them. 0 turns them off";
         Verbosity: "v" "" Number, "LEVEL" = "0"
-            "How much to log: higher is more";
+            "How much to log: 3 or more adds debugging lines";
     }
     Kubelet {
         EnforceNodeAllocatable: "enforce-node-allocatable" "enforceNodeAllocatable" List, "" = "pods" "";
@@ -234,7 +236,7 @@ impl Key {
     }
 
     pub fn is_in_toml(self) -> bool {
-        !matches!(self.group(), Group::Files | Group::Kubelet)
+        !matches!(self.group(), Group::Files | Group::Kubelet) && self != Self::IgnoreEviction
     }
 
     /// For messages about a KubeletConfiguration.

@@ -4,7 +4,7 @@ use super::Shape;
 
 const SWITCHES: &str = "anonymous-auth authentication-token-webhook contention-profiling cpu-cfs-quota \
     enable-controller-attach-detach enable-debugging-handlers enable-load-reader enable-server \
-    exit-on-lock-contention experimental-allocatable-ignore-eviction fail-cgroupv1 fail-swap-on \
+    exit-on-lock-contention fail-cgroupv1 fail-swap-on \
     keep-terminated-pod-volumes kernel-memcg-notification log-cadvisor-usage log-json-split-stream \
     log-text-split-stream make-iptables-util-chains protect-kernel-defaults register-schedulable \
     rotate-server-certificates runonce seccomp-default serialize-image-pulls storage-driver-secure";

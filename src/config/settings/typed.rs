@@ -88,6 +88,7 @@ impl<'a> Reader<'a> {
             max_pods: self.one(Key::MaxPods, values::count),
             pods_per_core: self.one(Key::PodsPerCore, values::count),
             report_storage: self.one(Key::LocalStorageCapacityIsolation, values::boolean),
+            ignore_eviction: self.one(Key::IgnoreEviction, values::boolean),
             extended: self.each(Key::ExtendedResources, values::extended_resource),
         }
     }
