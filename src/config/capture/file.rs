@@ -14,7 +14,7 @@ use crate::model::signal::{Level, Signal};
 use crate::model::text::quoted;
 
 pub const VERSION: u64 = 1;
-pub const UNREADABLE: &str = "it could not be read when the host was captured";
+pub const UNREADABLE: &str = "the capture has no value for it";
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
