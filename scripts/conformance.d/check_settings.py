@@ -49,7 +49,7 @@ CASES = [
          f"--local-storage-capacity-isolation=false --kube-reserved=ephemeral-storage=1Gi {NO_THRESHOLDS}"),
     Case("the flag grammar",
          "--max_pods 010 --kube-reserved cpu=1m,,memory=1Mi --kube-reserved=cpu=2m -v 0 --register-node=T "
-         f"--node-labels=a=1 --node-labels=b= --register-with-taints=a:NoSchedule --register-with-taints=b:NoExecute "
+         "--node-labels=a=1 --node-labels=b= --register-with-taints=a:NoSchedule --register-with-taints=b:NoExecute "
          f"{NO_THRESHOLDS}"),
     Case("thresholds turned off", "--eviction-hard=memory.available<0%,nodefs.available<100%"),
     Case("thresholds left out of allocatable",
@@ -106,7 +106,7 @@ CASES = [
     Case("the wrong operator", "--eviction-hard=memory.available>1Gi", refused="malformed"),
     Case("no grace period", f"--eviction-soft=memory.available<1Gi {NO_THRESHOLDS}", refused="grace period"),
     Case("a reclaim of no percent", f"--eviction-minimum-reclaim=memory.available=0% {NO_THRESHOLDS}", refused="positive"),
-    Case("a role label", f"--node-labels=node-role.kubernetes.io/worker= {NO_THRESHOLDS}", refused="labels"),
+    Case("a role label", f"--node-labels=node-role.kubernetes.io/worker= {NO_THRESHOLDS}", refused="labels specified"),
     Case("a taint without an effect", f"--register-with-taints=a=b {NO_THRESHOLDS}", refused="taint"),
     Case("a repeated taint", f"--register-with-taints=a=1:NoExecute,a=2:NoExecute {NO_THRESHOLDS}", refused="duplicated"),
     Case("two addresses of one family", f"--node-ip={ADDRESS},{SECOND_ADDRESS} {NO_THRESHOLDS}", refused="node-ip"),
@@ -124,6 +124,8 @@ def checks() -> Iterator[tuple[str, Callable[[Bench], None]]]:
 
 def compare(case: Case, bench: Bench) -> None:
     flags = case.flags.split()
+    if case.raises:
+        flags.append("--node-status-update-frequency=500ms")
     if case.config is not None:
         flags.append(f"--config={bench.write({'config.yaml': HEADER + case.config})}/config.yaml")
     if case.drop_ins:
@@ -141,7 +143,7 @@ def compare(case: Case, bench: Bench) -> None:
 
 def expect_refusal(reason: str, bench: Bench, kubelet: Agent, nodeling: Agent) -> None:
     statuses = [wait_for(f"{agent.name} to refuse", agent.process.poll) for agent in (kubelet, nodeling)]
-    complaints = [line for line in kubelet.log.read_text().splitlines() if re.match(r"E\d|Error|error", line)]
+    complaints = [line for line in kubelet.log.read_text().splitlines() if re.match(r"E\d|Error|error|\t", line)]
     if not any(reason in line for line in complaints):
         raise Mismatch(f"  the kubelet stopped, but did not say {reason!r}")
     if statuses[1] != 2 or bench.api(f"/api/v1/nodes/{nodeling.name}"):
