@@ -1,1 +1,0 @@
-//! Registration, heartbeats and pressure.
