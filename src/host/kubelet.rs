@@ -1,1 +1,100 @@
-//! A kubelet on this host.
+//! Running kubelets, found by their entries under `proc`.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::memory::value;
+
+/// `USER_HZ`, the unit of a process's start time, on every architecture that Kubernetes runs on.
+const TICKS_A_SECOND: u64 = 100;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Packaging {
+    Plain,
+    /// The kubelet is part of the k3s process, so its flags are on no command line.
+    K3s,
+    /// An ordinary process, whose command line RKE2 writes.
+    Rke2,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Kubelet {
+    pub pid: u32,
+    pub packaging: Packaging,
+    /// The command line, less the program.
+    pub arguments: Vec<String>,
+    host_root: PathBuf,
+}
+
+/// By process ID, so that a host's own kubelet tends to come before those in its containers.
+pub fn running(host_root: &Path) -> Vec<Kubelet> {
+    let entries = fs::read_dir(host_root.join("proc")).into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let mut found: Vec<_> = pids.filter_map(|pid| Kubelet::at(host_root, pid)).collect();
+    found.sort_by_key(|kubelet| kubelet.pid);
+    found
+}
+
+impl Kubelet {
+    fn at(host_root: &Path, pid: u32) -> Option<Self> {
+        let bytes = fs::read(host_root.join(format!("proc/{pid}/cmdline"))).ok()?;
+        let line = String::from_utf8_lossy(&bytes);
+        let line = line.trim_end_matches('\0');
+        // A process that has rewritten its title, as k3s does, has spaces between its words.
+        let mut words = line.split(if line.contains('\0') { '\0' } else { ' ' }).map(str::to_owned);
+        let program = words.next()?;
+        let mut arguments: Vec<String> = words.collect();
+        let packaging = match (program.rsplit('/').next()?, arguments.first().map(String::as_str)) {
+            ("kubelet", _) if line.contains("/rancher/rke2/") => Packaging::Rke2,
+            ("kubelet", _) => Packaging::Plain,
+            ("hyperkube", Some("kubelet")) => {
+                arguments.remove(0);
+                Packaging::Plain
+            }
+            ("k3s" | "k3s-server" | "k3s-agent", Some("server" | "agent")) => Packaging::K3s,
+            _ => return None,
+        };
+        Some(Self { pid, packaging, arguments, host_root: host_root.to_owned() })
+    }
+
+    fn entry(&self, name: &str) -> PathBuf {
+        self.host_root.join(format!("proc/{}/{name}", self.pid))
+    }
+
+    /// Where we can open a path that the kubelet names. It may see other mounts than ours, but only root can look
+    /// through its eyes.
+    pub fn locate(&self, path: &Path) -> PathBuf {
+        let (view, relative) = path.strip_prefix("/").map_or(("cwd", path), |relative| ("root", relative));
+        let (its, ours) = (self.entry(view).join(relative), self.host_root.join(relative));
+        let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+        if identity(&its).is_some_and(|file| Some(file) != identity(&ours)) { its } else { ours }
+    }
+
+    /// Its path in the unified hierarchy, or else in the memory controller's.
+    pub fn cgroup(&self) -> Option<String> {
+        let lines = fs::read_to_string(self.entry("cgroup")).ok()?;
+        let path = |marker| lines.lines().find_map(|line| Some(line.split_once(marker)?.1.to_owned()));
+        path(":memory:").or_else(|| path("0::"))
+    }
+
+    /// Whether a file was written after the kubelet started, and so after it was read.
+    pub fn is_older_than(&self, file: &Path) -> bool {
+        let written = fs::metadata(file).ok().and_then(|file| u64::try_from(file.mtime()).ok());
+        // Both terms of the start time are rounded down to seconds.
+        self.started().zip(written).is_some_and(|(started, written)| written > started.saturating_add(2))
+    }
+
+    fn started(&self) -> Option<u64> {
+        let booted = value(&fs::read_to_string(self.host_root.join("proc/stat")).ok()?, "btime")?;
+        let stat = fs::read_to_string(self.entry("stat")).ok()?;
+        let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
+        booted.checked_add(ticks / TICKS_A_SECOND)
+    }
+}
+
+/// Whether two directories are on one filesystem, or would be if they were made.
+pub fn share_filesystem(one: &Path, other: &Path) -> bool {
+    let device = |path: &Path| path.ancestors().find_map(|dir| fs::metadata(dir).ok()).map(|dir| dir.dev());
+    device(one).is_some_and(|found| Some(found) == device(other))
+}

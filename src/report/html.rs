@@ -122,7 +122,7 @@ fn finding(finding: &Finding) -> String {
     let mut html = format!("<section class=\"finding is-{severity}\">");
     html += &format!("<h3>{} {}</h3>", element("b", "", severity), escaped(&finding.title));
     html += &element("p", "", &finding.message);
-    html.extend(finding.details.iter().map(|detail| element("p", "faint", detail)));
+    html.extend(finding.details.iter().map(|detail| element("p", "", detail)));
     html.extend(finding.fix.iter().map(|fix| element("pre", "", fix)));
     html + "</section>"
 }

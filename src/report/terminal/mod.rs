@@ -143,9 +143,8 @@ impl Screen {
     fn finding(&mut self, finding: &Finding) {
         let lead = format!("{}: ", finding.severity.name());
         self.hanging(&lead, style(finding.severity.tone()).bold(), &finding.title, Style::new().bold());
-        self.prose("  ", &finding.message, Style::new());
-        for detail in &finding.details {
-            self.prose("  ", detail, style(Tone::Faint));
+        for text in std::iter::once(&finding.message).chain(&finding.details) {
+            self.prose("  ", text, Style::new());
         }
         if let Some(fix) = &finding.fix {
             self.code(fix);

@@ -1,0 +1,68 @@
+//! The hardware and the settings that would give a Node's capacity and allocatable.
+
+use crate::audit::Stack;
+use crate::audit::fix::{Home, Syntax, map_flag};
+use crate::config::foreign::nodes::Node;
+use crate::config::settings::{Key, Layer};
+use crate::model::eviction::{Eviction, Threshold};
+use crate::model::machine::Hardware;
+use crate::model::profile::{self, Instance, MOST_CPUS};
+use crate::model::quantity::Quantity;
+use crate::model::resources::{CPU, HUGE_PAGES_PREFIX, MEMORY, PODS, Resources, STORAGE, amount_of};
+use crate::model::signal::Signal;
+
+pub fn hardware(node: &Node) -> Hardware {
+    let capacity = &node.status.capacity;
+    let pages = capacity.iter().filter_map(|(name, total)| {
+        let size = name.strip_prefix(HUGE_PAGES_PREFIX)?.parse::<Quantity>().ok()?.whole();
+        Some((size, total.whole().checked_div(size)?))
+    });
+    Hardware {
+        cpus: (0..amount_of(capacity, CPU).whole().min(MOST_CPUS.into()) as u32).collect(),
+        memory: amount_of(capacity, MEMORY).whole(),
+        huge_pages: pages.collect(),
+        storage: capacity.get(STORAGE).map(|size| size.whole()),
+    }
+}
+
+pub fn replaces_reservations(flags: &[String]) -> bool {
+    let layer = Layer::from_words(flags);
+    [Key::SystemReserved, Key::KubeReserved, Key::Profile].into_iter().any(|key| layer.has(key))
+}
+
+/// What is withheld is put down to the usual thresholds first, and the rest to one reservation. Whatever the flags
+/// of a preview will replace is left out.
+pub fn stack(node: &Node, hardware: &Hardware, preview: &[String]) -> Stack {
+    let (capacity, allocatable) = (&node.status.capacity, &node.status.allocatable);
+    let pods = amount_of(capacity, PODS).whole().min(i32::MAX as u64) as u32;
+    let provider = profile::recognise(hardware, pods, allocatable);
+    let usual = provider.map(|provider| provider.reserve(&Instance::default(), hardware, Some(pods)));
+    let mut hard = usual.as_ref().map_or_else(|| Eviction::default().hard, |usual| usual.hard.clone());
+    let huge_pages = hardware.huge_pages.iter().map(|(size, count)| Quantity::bytes(*size) * *count).sum();
+    let mut reserved = Resources::new();
+    for (resource, signal) in [(CPU, None), (MEMORY, Some(Signal::Memory)), (STORAGE, Some(Signal::NodeFs))] {
+        let Some((total, left)) = capacity.get(resource).zip(allocatable.get(resource)) else { continue };
+        let set_aside = if resource == MEMORY { huge_pages } else { Quantity::ZERO };
+        let mut held = total.less(*left + set_aside);
+        if let Some((signal, threshold)) = signal.and_then(|signal| hard.remove_entry(&signal)) {
+            let amount = threshold.of(total.whole());
+            let fitting = if amount <= held { threshold } else { Threshold::absolute(held) };
+            hard.extend((!held.is_zero()).then_some((signal, fitting)));
+            held = held.less(amount);
+        }
+        reserved.extend((!held.is_zero()).then(|| (resource.to_owned(), held)));
+    }
+    let is_system = usual.is_some_and(|usual| usual.kube_reserved.is_empty());
+    let (changed, home) = (Layer::from_words(preview), if is_system { Key::SystemReserved } else { Key::KubeReserved });
+    let is_replaced = changed.has(Key::Profile) || (provider.is_none() && replaces_reservations(preview));
+    let words = [
+        (!is_replaced && !changed.has(home)).then(|| map_flag(home, reserved)),
+        (!changed.has(Key::Profile) && !changed.has(Key::EvictionHard)).then(|| map_flag(Key::EvictionHard, hard)),
+        Some(format!("--max-pods={pods}")),
+    ];
+    let mut stack = Stack::default();
+    stack.is_inferred = true;
+    stack.only_home = preview.is_empty().then(Home::default);
+    stack.add_flags(Syntax::Flags, "in the flags being previewed", words.into_iter().flatten().collect());
+    stack
+}

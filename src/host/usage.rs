@@ -1,1 +1,0 @@
-//! What the system and Kubernetes' own daemons really use.

@@ -1,0 +1,167 @@
+//! A real API server. It will not proxy to loopback, so `scripts/conformance` has the real `/configz`, and a stand-in
+//! here gives the answers that need one.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::saved::sound;
+use super::*;
+use crate::support::cluster::{Cluster, NODES};
+use crate::support::unique;
+
+/// Without controllers, so that Nodes which nobody renews stay as they were written.
+fn cluster() -> &'static Cluster {
+    static CLUSTER: OnceLock<Cluster> = OnceLock::new();
+    CLUSTER.get_or_init(Cluster::bare)
+}
+
+fn of_version(mut node: Value, version: &str) -> Value {
+    node["status"]["nodeInfo"] = json!({"kubeletVersion": version});
+    node["status"]["daemonEndpoints"] = json!({"kubeletEndpoint": {"Port": 10250}});
+    node
+}
+
+/// Registers nodes under a label of their own, and returns the flags that select them.
+fn pool(nodes: impl IntoIterator<Item = Value>) -> Vec<String> {
+    let pool = unique("pool");
+    for mut node in nodes {
+        node["metadata"]["labels"] = json!({"pool": pool});
+        cluster().create(NODES, node);
+    }
+    vec![
+        "--cluster".into(),
+        format!("--selector=pool={pool}"),
+        format!("--kubeconfig={}", cluster().kubeconfig().display()),
+    ]
+}
+
+#[test]
+fn lists_every_page_of_the_selected_nodes() {
+    let flags = pool((0..510).map(|_| sound(&unique("paged"))));
+    pool([sound(&unique("other"))]);
+    let report = audit(&flags);
+    assert_eq!(report["nodes"].as_array().unwrap().len(), 510);
+    assert_eq!(report["totals"]["withheld"], json!({"cpu": "102", "memory": "1530Gi"}));
+}
+
+#[test]
+fn requests_exceed_allocatable() {
+    let (full, roomy, namespace) = (unique("full"), unique("roomy"), cluster().namespace());
+    let flags = pool([sound(&full), sound(&roomy)]);
+    let pods = format!("/api/v1/namespaces/{namespace}/pods");
+    for (name, node, memory) in
+        [("a", &full, "14Gi"), ("b", &full, "14Gi"), ("c", &roomy, "14Gi"), ("done", &roomy, "20Gi")]
+    {
+        let container = json!({"name": "c", "image": "none", "resources": {"requests": {"memory": memory}}});
+        cluster()
+            .create(&pods, json!({"metadata": {"name": name}, "spec": {"nodeName": node, "containers": [container]}}));
+    }
+    cluster().patch(&format!("{pods}/done/status"), json!({"status": {"phase": "Succeeded"}}));
+    let preview = |flag: &str| audit(flags.iter().map(String::as_str).chain([flag]))["nodes"].take();
+
+    let nodes = preview("--kube-reserved=memory=5Gi");
+    holds(&fired(&nodes[0], "requests-exceed-allocatable", "error")["message"], "28Gi of memory where 26.9Gi");
+    silent(&nodes[1], "requests-exceed-allocatable");
+    silent(&preview("--kube-reserved=memory=3996Mi")[0], "requests-exceed-allocatable");
+    holds(&fired(&preview("--max-pods=1")[0], "requests-exceed-allocatable", "error")["message"], "2 of pods");
+    assert_eq!(cluster().node(&full)["status"]["allocatable"]["memory"], "29Gi");
+}
+
+#[test]
+fn a_reader_without_the_right_to_configz_still_gets_an_audit() {
+    let user = unique("reader");
+    let mut flags = pool([of_version(sound(&unique("kubelet")), "v1.34.0")]);
+    flags[2] = format!("--kubeconfig={}", cluster().user_kubeconfig(&user, "readers").unwrap().display());
+    nodeling(["audit"]).args(&flags).outcome().exits(3).says("cannot list the nodes");
+    cluster().kubectl(["create", "clusterrole", &user, "--verb=list", "--resource=nodes"]).exits(0);
+    cluster().kubectl(["create", "clusterrolebinding", &user, "--clusterrole", &user, "--user", &user]).exits(0);
+    crate::support::eventually("the right to list", || nodeling(["audit"]).args(&flags).outcome().status == 0);
+    holds(&audit(&flags)["notes"], "the right to get nodes/proxy");
+}
+
+#[test]
+fn a_bad_or_empty_selection_is_bad_input() {
+    let select =
+        |labels| nodeling(["audit", "--cluster", "-l", labels]).env("KUBECONFIG", cluster().kubeconfig()).outcome();
+    select("a in b").exits(2).says("--selector");
+    select("pool=none").exits(2).says("no node matches");
+}
+
+/// Audits a stand-in for an API server whose kubelets all give one answer. Returns the report and the paths asked for.
+fn with_configz(nodes: Vec<Value>, answer: Value, args: &[&str]) -> (Value, Vec<String>) {
+    let (listener, asked) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
+    let config = json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
+    });
+    std::fs::write(&kubeconfig, config.to_string()).unwrap();
+    let (log, list) = (asked.clone(), json!({"metadata": {}, "items": nodes}));
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let head: Vec<String> =
+                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { continue };
+            let body = if path.ends_with("/configz") { answer.to_string() } else { list.to_string() };
+            log.lock().unwrap().extend(path.strip_suffix("/proxy/configz").map(str::to_owned));
+            let _ =
+                write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        }
+    });
+    let report = audit([&["--cluster", "--kubeconfig", kubeconfig.path().to_str().unwrap()], args].concat());
+    (report, asked.lock().unwrap().clone())
+}
+
+fn configz() -> Value {
+    json!({"kubeletconfig": {
+        "systemReserved": {"cpu": "200m"},
+        "kubeReserved": {"memory": "2Gi"},
+        "evictionHard": {"memory.available": "1Gi"},
+    }})
+}
+
+#[test]
+fn allocatable_mismatch() {
+    let nodes = [sound("agrees"), saved::node("drifted", "7800m", "30Gi")].map(|node| of_version(node, "v1.34.0"));
+    let (report, _) = with_configz(nodes.into(), configz(), &[]);
+    silent(&report["nodes"][0], "allocatable-mismatch");
+    fired(&report["nodes"][0], "defaults-dropped", "warning");
+    holds(
+        &fired(&report["nodes"][1], "allocatable-mismatch", "warning")["message"],
+        "30Gi of memory where its settings give 29Gi",
+    );
+}
+
+#[test]
+fn a_preview_changes_only_the_map_that_it_names() {
+    let (report, _) = with_configz(vec![of_version(sound("a"), "v1.34.0")], configz(), &["--kube-reserved=memory=4Gi"]);
+    assert_eq!(
+        [&report["nodes"][0]["allocatable"]["cpu"], &report["nodes"][0]["allocatable"]["memory"]],
+        ["7800m", "27Gi"]
+    );
+    silent(&report["nodes"][0], "allocatable-mismatch");
+}
+
+#[test]
+fn asks_only_real_kubelets_that_are_alive_and_none_when_told_not_to() {
+    let ours = nodeling(["show", "-o=json", "--host-capture"])
+        .arg(crate::support::repo("examples/host.toml"))
+        .outcome()
+        .json();
+    let mut gone = of_version(sound("gone"), "v1.34.0");
+    gone["status"]["conditions"][0]["status"] = json!("Unknown");
+    let ours = of_version(sound("ours"), text(&ours["status"]["nodeInfo"]["kubeletVersion"]));
+    let nodes = vec![of_version(sound("real"), "v1.34.0"), ours, gone];
+    assert_eq!(with_configz(nodes.clone(), configz(), &[]).1, ["/api/v1/nodes/real"]);
+    assert_eq!(with_configz(nodes, configz(), &["--no-configz"]).1, [""; 0]);
+}
+
+#[test]
+fn stops_asking_when_no_kubelet_answers() {
+    let nodes = (0..300).map(|index| of_version(sound(&format!("n{index}")), "v1.34.0"));
+    let (report, asked) = with_configz(nodes.collect(), json!({}), &[]);
+    assert!(asked.len() <= 48, "{}", asked.len());
+    holds(&report["notes"], "/configz was not read from 300 kubelets");
+}
