@@ -4,7 +4,7 @@ mod admission;
 mod room;
 
 pub use self::admission::{Rejection, Site, admission};
-pub use self::room::{Amounts, Demand, HostPort, Load, Shortfall};
+pub use self::room::{Demand, HostPort, Load, Shortfall};
 
 pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";

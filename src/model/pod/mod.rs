@@ -19,9 +19,8 @@ use serde::{Deserialize, Deserializer};
 
 pub use self::affinity::{Inclusion, NodeTerm, PodTerm, Spread, WhenUnsatisfiable};
 pub use self::requests::Qos;
-pub use self::selector::Selector;
 pub use self::spec::{RestartPolicy, Spec};
-pub use self::status::{ContainerStatus, Phase, Status};
+pub use self::status::{Phase, Status};
 use super::names::Labels;
 
 /// The prefix of the annotations that nodeling reads.

@@ -1,0 +1,71 @@
+//! The real scheduler, made to say which nodes it would take.
+//!
+//! By itself it reveals only the one node that it chooses. An extender is shown every node that passed its filters;
+//! ours writes them down and turns them all away, so no pod is bound and every case sees the same cluster.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use nodeling::sandbox::Sandbox;
+use serde_json::{Value, json};
+
+use super::pods;
+use crate::support::cluster::{Cluster, condition};
+use crate::support::eventually;
+use crate::support::process::{Process, Run, clean};
+
+/// Node names by pod UID.
+type Offers = Arc<Mutex<HashMap<String, BTreeSet<String>>>>;
+
+pub struct Oracle<'a> {
+    cluster: &'a Cluster,
+    offers: Offers,
+    _scheduler: Process,
+}
+
+impl<'a> Oracle<'a> {
+    /// For a cluster that has no scheduler of its own.
+    pub fn start(cluster: &'a Cluster) -> Self {
+        let (listener, offers) = (TcpListener::bind("127.0.0.1:0").unwrap(), Offers::default());
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let noted = offers.clone();
+        std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(refuse_all(&stream, &noted))));
+
+        let config = json!({
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": cluster.kubeconfig(), "qps": 1000, "burst": 1000},
+            "leaderElection": {"leaderElect": false},
+            "extenders": [{"urlPrefix": url, "filterVerb": "filter", "nodeCacheCapable": true, "httpTimeout": "2m"}],
+        });
+        let file = cluster.dir().join("oracle.json");
+        std::fs::write(&file, config.to_string()).unwrap();
+        let mut scheduler = clean(Path::new(Sandbox::kubectl(cluster).get_program()).with_file_name("kube-scheduler"));
+        cluster.tie(scheduler.arg("--secure-port=0").arg("--config").arg(file));
+        Self { cluster, offers, _scheduler: scheduler.background() }
+    }
+
+    /// Waits for the scheduler's decision on a pod that has been created.
+    pub fn feasible_nodes(&self, pod: &Value) -> BTreeSet<String> {
+        let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| pod["metadata"][key].as_str().unwrap());
+        eventually("the scheduler's decision", || {
+            condition(&self.cluster.get(&format!("{}/{name}", pods(namespace))), "PodScheduled")["reason"]
+                == "Unschedulable"
+        });
+        // The extender is not called when no node passes.
+        self.offers.lock().unwrap().remove(uid).unwrap_or_default()
+    }
+}
+
+fn refuse_all(mut stream: &TcpStream, offers: &Offers) -> std::io::Result<()> {
+    let mut reader = BufReader::new(stream);
+    let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let length = head.iter().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+    let call: Value = serde_json::from_reader(reader.take(length.unwrap_or(0)))?;
+    let uid = call["Pod"]["metadata"]["uid"].as_str().unwrap().to_owned();
+    offers.lock().unwrap().insert(uid, serde_json::from_value(call["NodeNames"].clone())?);
+    stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 16\r\n\r\n{\"NodeNames\":[]}")
+}

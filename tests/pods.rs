@@ -1,1 +1,0 @@
-//! Pods on simulated nodes.
