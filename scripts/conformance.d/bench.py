@@ -13,7 +13,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -24,8 +24,11 @@ Object = dict[str, Any]
 
 NODELING = os.environ["NODELING"]
 KUBELET = os.environ["KUBELET"]
+# As `isolate` gives them to the interface.
 ADDRESS, SECOND_ADDRESS, ADDRESS_V6 = "192.0.2.7", "192.0.2.8", "2001:db8::7"
 HEADER = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+NO_THRESHOLDS = "--eviction-hard="
+QUICK_STATUS = "--node-status-update-frequency=500ms"
 PATIENCE_SECONDS = 90
 PROXY_PORT = 8001
 
@@ -86,6 +89,15 @@ class Agent:
         self.process.kill()
         self.process.wait()
 
+    def restart(self) -> None:
+        self.stop()
+        with self.log.open("ab") as output:
+            self.process = subprocess.Popen(self.process.args, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+
+    def started(self) -> float:
+        """When its mounts were made, and the program itself began."""
+        return float(self.log.with_suffix(".started").read_text())
+
 
 class Bench:
     """Agents started through it are stopped, and their Nodes deleted, after each check."""
@@ -134,6 +146,20 @@ class Bench:
                 return None
             raise RuntimeError(f"{method} {path}: {error.read().decode()}") from None
 
+    def watch(self, collection: str) -> Iterator[Object]:
+        """Each object as it changes."""
+        with self._http.open(f"http://127.0.0.1:{PROXY_PORT}{collection}?watch=true") as reply:
+            yield from (json.loads(line)["object"] for line in reply)
+
+    def report(self, words: Sequence[str], overlays: Mapping[str, Path] | None = None) -> Object:
+        """The JSON of a nodeling command that only reads."""
+        command = self._spawn(self.unique("report"), [NODELING, *words, "-o", "json"], overlays or {})
+        if command.process.wait() > 1:
+            raise Mismatch(f"  nodeling {words[0]} failed: {command.log.read_text()}")
+        text = command.log.read_text()
+        report: Object = json.loads(text[text.index("{\n"):])
+        return report
+
     def kubelet(self, flags: Sequence[str] = (), overlays: Mapping[str, Path] | None = None) -> Agent:
         """`overlays` puts files or directories over paths such as /proc/meminfo, for this agent alone."""
         name, home = self.unique("kubelet"), self.write({key: f"{value}\n" for key, value in KERNEL_SETTINGS.items()})
@@ -161,6 +187,13 @@ class Bench:
             return [node] if condition(node, "Ready").get("status") == "True" else []
         return wait_for(f"{agent.name} to be Ready", settled)[0]
 
+    def pressed_node(self, agent: Agent, kind: str) -> Object:
+        """Its Node once that has this condition."""
+        def pressed() -> Object | None:
+            node: Object = self.api(f"/api/v1/nodes/{agent.name}")
+            return node if condition(node, kind).get("status") == "True" else None
+        return wait_for(f"{kind} on {agent.name}", pressed)
+
     def last_words(self) -> str:
         return "".join(f"  {agent.name}: {line[:400]}\n" for agent in self._agents
                        for line in agent.log.read_text(errors="replace").splitlines()[-3:])
@@ -182,8 +215,9 @@ class Bench:
         """In a mount namespace where the directories that daemons write to are empty and its own."""
         steps = [["mount", "-t", "tmpfs", "scratch", path] for path in ("/run", "/var/lib", "/var/log")]
         steps += [["mount", "--bind", str(source), target] for target, source in overlays.items()]
-        script = " && ".join(shlex.join(step) for step in [*steps, ["exec", *command]])
         log = self.dir / f"{name}.log"
+        stamp = f"date +%s.%N >{shlex.quote(str(log.with_suffix('.started')))}"
+        script = " && ".join([*map(shlex.join, steps), stamp, shlex.join(["exec", *command])])
         with log.open("wb") as output:
             process = subprocess.Popen(["unshare", "--mount", "sh", "-c", script], cwd=self.dir,
                                        stdin=subprocess.DEVNULL, stdout=output, stderr=output)

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from bench import (ADDRESS, ADDRESS_V6, HEADER, SECOND_ADDRESS, Agent, Bench, Mismatch, Object, by_value, condition,
-                   expect_same, wait_for)
+from bench import (ADDRESS, ADDRESS_V6, HEADER, NO_THRESHOLDS, QUICK_STATUS, SECOND_ADDRESS, Agent, Bench, Mismatch,
+                   Object, by_value, condition, expect_same, wait_for)
 
-NO_THRESHOLDS = "--eviction-hard="
 # The defaults for disks would make the result depend on how full this machine's disk is.
 CALM = ("MemoryPressure", "PIDPressure")
 SHARED_INFO = ("machineID", "systemUUID", "bootID", "kernelVersion", "osImage", "operatingSystem", "architecture")
@@ -122,16 +121,21 @@ def checks() -> Iterator[tuple[str, Callable[[Bench], None]]]:
     yield "every flag of the kubelet is accepted", every_flag
 
 
-def compare(case: Case, bench: Bench) -> None:
+def prepare(case: Case, bench: Bench) -> tuple[list[str], dict[str, Path]]:
+    """The case's flags, and its overlays."""
     flags = case.flags.split()
     if case.raises:
-        flags.append("--node-status-update-frequency=500ms")
+        flags.append(QUICK_STATUS)
     if case.config is not None:
         flags.append(f"--config={bench.write({'config.yaml': HEADER + case.config})}/config.yaml")
     if case.drop_ins:
         flags.append(f"--config-dir={bench.write({name: HEADER + text for name, text in case.drop_ins.items()})}")
     pages = {f"hugepages-{size}kB/nr_hugepages": f"{count}\n" for size, count in case.huge_pages.items()}
-    overlays: dict[str, Path] = {"/sys/kernel/mm/hugepages": bench.write(pages)} if pages else {}
+    return flags, {"/sys/kernel/mm/hugepages": bench.write(pages)} if pages else {}
+
+
+def compare(case: Case, bench: Bench) -> None:
+    flags, overlays = prepare(case, bench)
     kubelet, nodeling = bench.kubelet(flags, overlays), bench.nodeling(flags, overlays)
     if case.refused:
         expect_refusal(case.refused, bench, kubelet, nodeling)
@@ -156,7 +160,7 @@ def facts(case: Case, bench: Bench, agent: Agent) -> Object:
     if node is None:
         raise Mismatch(f"  {agent.name} stopped")
     if raised := case.raises:
-        node = wait_for(f"{raised} on {agent.name}", lambda: pressed(bench, agent, raised))
+        node = bench.pressed_node(agent, raised)
     status, spec = node["status"], node["spec"]
     kinds = ["Ready", *([case.raises] if case.raises else CALM)]
 
@@ -176,11 +180,6 @@ def facts(case: Case, bench: Bench, agent: Agent) -> Object:
         "system": {key: status["nodeInfo"][key] for key in SHARED_INFO},
         "conditions": {kind: (condition(node, kind)["status"], condition(node, kind)["reason"]) for kind in kinds},
     }
-
-
-def pressed(bench: Bench, agent: Agent, kind: str) -> Object | None:
-    node: Object = bench.api(f"/api/v1/nodes/{agent.name}")
-    return node if condition(node, kind).get("status") == "True" else None
 
 
 def every_flag(bench: Bench) -> None:

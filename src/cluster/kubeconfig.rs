@@ -53,7 +53,17 @@ pub async fn select(kubeconfig: Kubeconfig, context: Option<&str>, origin: &str)
 }
 
 pub async fn load(path: &Path, context: Option<&str>) -> Result<Config> {
-    select(read(path)?, context, &path.display().to_string()).await
+    select(read(path)?, context, &path.display().to_string()).await.map(with_trimmed_token)
+}
+
+/// kube would send the line end of a token file that was written by hand, which no header may hold.
+fn with_trimmed_token(mut config: Config) -> Config {
+    let user = &mut config.auth_info;
+    let text = user.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
+    if let Some(text) = text.filter(|text| text.trim() != text) {
+        (user.token, user.token_file) = (Some(text.trim().into()), None);
+    }
+    config
 }
 
 /// The service account of the pod that we run in, if we run in one.
@@ -86,7 +96,7 @@ impl Api {
         for file in &files {
             merged = merged.merge(read(file)?).map_err(|error| Error::input(format!("{origin}: {error}")))?;
         }
-        Self::new(select(merged, context, &origin).await?)
+        Self::new(with_trimmed_token(select(merged, context, &origin).await?))
     }
 
     /// For commands that write, which use only a cluster that was named, or a pod's own service account.

@@ -242,9 +242,11 @@ mod tests {
 
     #[test]
     fn empty_keys_read_as_absent() {
-        let text = "kind: Pod\nmetadata:\n  creationTimestamp: null\n  annotations:\nspec:\n  affinity:\n  \
-                    containers:\n  - resources:\n    ports:\nstatus:\n";
-        assert_eq!(read(text).unwrap()[0].pod.spec.node_name, "");
+        let text = "kind: Pod\nmetadata:\n  creationTimestamp: null\n  annotations:\n  labels: {role: }\nspec:\n  \
+                    affinity:\n  nodeName:\n  hostNetwork:\n  priority:\n  containers:\n  - resources:\n    \
+                    ports: [{protocol: , hostPort: }]\nstatus:\n";
+        let pod = &read(text).unwrap()[0].pod;
+        assert_eq!((pod.spec.node_name.as_str(), pod.metadata.labels["role"].as_str()), ("", ""));
     }
 
     #[test]

@@ -20,7 +20,8 @@ struct Object {
 /// A missing pod is an error that names a likely one.
 pub async fn find_pod(api: &Api, namespace: &str, name: &str) -> Result<Pod> {
     match api.get(&path::pod(namespace, name)).await {
-        Err(error) if error.is_not_found() => {
+        // The second is the server's answer to a name that no pod could have.
+        Err(error) if error.is_not_found() || error.code() == Some(http::StatusCode::BAD_REQUEST) => {
             let hint =
                 likely_pod(api, namespace, name).await.unwrap_or("check its name, and its namespace (-n)".to_owned());
             Err(Error::input(format!(

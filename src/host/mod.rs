@@ -16,7 +16,6 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use crate::config::capture::Capture;
-pub use crate::config::capture::idle_sample;
 use crate::error::{Error, Result};
 use crate::model::Invalid;
 use crate::model::machine::{Addresses, Hardware, SystemInfo};

@@ -71,7 +71,6 @@ fn block(block: &Block) -> String {
             let pairs = facts.iter().map(|(name, value)| element("dt", "", name) + &element("dd", "", value));
             format!("<dl>{}</dl>", pairs.collect::<String>())
         }
-        Block::Code(text) => element("pre", "", text),
         Block::Table(each) => table(each),
         Block::Chart(each) => chart(each),
         Block::Finding(each) => finding(each),

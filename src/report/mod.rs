@@ -66,7 +66,6 @@ enum Block {
     Paragraph(Tone, String),
     List(Vec<String>),
     Facts(Vec<(String, String)>),
-    Code(String),
     Table(Table),
     Chart(Chart),
     Finding(Finding),
@@ -114,11 +113,6 @@ impl Document {
         self.blocks.push(Block::Facts(facts.into_iter().map(|(name, value)| (name.into(), value.into())).collect()));
     }
 
-    /// Lines to paste, which are never wrapped.
-    pub fn code(&mut self, text: impl Into<String>) {
-        self.blocks.push(Block::Code(text.into()));
-    }
-
     pub fn table(&mut self, table: Table) {
         self.blocks.push(Block::Table(table));
     }
@@ -147,7 +141,6 @@ impl Document {
         document.paragraph(text);
         document.list([text]);
         document.facts([(text, text)]);
-        document.code(text);
         let mut table = Table::new([text, text]).numeric(1..);
         table.row([text, text]);
         document.table(table);

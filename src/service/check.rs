@@ -8,13 +8,12 @@ use crate::error::{Error, Result};
 /// Returns what `run` would do, in a sentence.
 pub async fn check(setup: Setup) -> Result<String> {
     let name = &setup.machine.name;
-    let Some(mut credentials) = Credentials::check(setup.access()).await? else {
+    let Some(credentials) = Credentials::check(setup.access()).await? else {
         return Ok(format!("The settings are valid. No cluster is named, so {name} would only be watched."));
     };
     let who = credentials.describe();
-    // With a token to hand, connecting might request a certificate, which is a write.
-    if setup.settings.bootstrap_kubeconfig.as_ref().is_none_or(|path| !path.exists()) {
-        let api = credentials.connect().await?;
+    // A token alone is not tried: all that it can do is request a certificate, which is a write.
+    if let Some(api) = credentials.joined() {
         let instance = instance::peek(&setup.settings.state_dir, &setup.machine);
         match setup.agent().check_name(&api.within(super::member::CALL_LIMIT), &instance).await {
             Ok(None) => {}

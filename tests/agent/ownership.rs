@@ -60,6 +60,8 @@ fn check_finds_credentials_for_another_name_and_writes_nothing() {
     let cluster = quiet();
     let agent = Agent::new(cluster).replayed();
     assert!(agent.command().arg("--check").outcome().exits(0).stdout.contains(&agent.name));
-    agent.command().args(["--check", "--hostname-override=someone-else"]).outcome().exits(2).says("cannot act as");
+    agent.command().args(["--check", "--hostname-override=someone-else"]).outcome().exits(2).says("is for the node");
+    let stranger = cluster.user_kubeconfig("stranger", "strangers").unwrap();
+    agent.command().args(["--check", "--kubeconfig"]).arg(stranger).outcome().exits(2).says("cannot act as");
     assert!(cluster.node(&agent.name).is_null() && !agent.state_dir().exists());
 }

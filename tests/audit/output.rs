@@ -48,7 +48,9 @@ fn a_name_stays_text_in_every_form() {
     odd["status"]["conditions"] = json!([{"type": "Ready", "status": "False", "message": name}]);
     let shown = |format| run(&[odd.clone()], &["-o", format]).exits(1).stdout;
     for format in ["table", "csv", "html", "prometheus"] {
-        assert!(!shown(format).contains('\x1b') && !shown(format).contains("\n$(b)"), "{format}");
+        assert!(!shown(format).contains('\x1b'), "{format}");
+        // Inside its quotes, a CSV cell may have several lines.
+        assert!(format == "csv" || !shown(format).contains("\n$(b)"), "{format}");
     }
     assert!(shown("table").contains(r#"kubectl describe node -- '=<script>"a\\u{1b}[2J\n$(b)'"#));
     assert!(!shown("html").contains("<script"));

@@ -1,6 +1,7 @@
 //! Faults that the agent must outlive, with no restart and no help.
 
 mod host;
+mod interposed;
 mod network;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};

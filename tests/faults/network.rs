@@ -116,3 +116,21 @@ fn a_network_that_swallows_new_connections_too_is_outlived() {
     relay.state().silenced = silenced;
     assert_recovers(cluster, &agent);
 }
+
+#[test]
+fn connections_that_are_cut_leave_no_descriptor_behind() {
+    let cluster = Cluster::shared();
+    let mut agent = Agent::new(cluster).replayed().args(["--node-lease-duration=1s"]);
+    let relay = Relay::start(Layer::Tcp, &cluster.url());
+    agent.kubeconfig = agent.kubeconfig.as_deref().map(|kubeconfig| relay.reroute(kubeconfig));
+    let process = agent.start();
+    let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", process.pid())).unwrap().count();
+    let before = descriptors();
+    for _ in 0..8 {
+        let connections = relay.state().connections;
+        relay.cut();
+        eventually("a new connection", || relay.state().connections > connections);
+    }
+    assert_recovers(cluster, &agent);
+    eventually("the old connections to close", || descriptors() <= before);
+}

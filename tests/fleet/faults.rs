@@ -63,8 +63,8 @@ fn a_greedy_pod_causes_memory_pressure_and_is_evicted() {
         ["--nodes=1", "--name-prefix", &prefix, "--capacity=memory=4Gi", "--eviction-pressure-transition-period=3s"];
     let mut process = start(fleet(cluster, &args));
     let (node, pods) = (format!("{prefix}-0"), format!("/api/v1/namespaces/{}/pods", cluster.namespace()));
-    for (name, usage) in [("modest", "memory=1Gi"), ("greedy", "memory=3Gi")] {
-        let metadata = json!({"name": name, "annotations": {"nodeling/usage": usage}});
+    for (name, usage) in [("modest", "1Gi"), ("greedy", "3Gi")] {
+        let metadata = json!({"name": name, "annotations": {"nodeling/memory-usage": usage}});
         let spec = json!({"nodeName": node, "containers": [{"name": "main", "image": "none"}]});
         cluster.create(&pods, json!({"metadata": metadata, "spec": spec}));
         eventually("the pod to start", || cluster.get(&format!("{pods}/{name}"))["status"]["phase"] != "Pending");

@@ -73,7 +73,7 @@ fn sighup_grows_and_shrinks_pools_and_a_bad_file_changes_nothing() {
     let kept = cluster.node(&format!("{a}-0"))["metadata"]["uid"].clone();
     cluster.delete(&format!("{NODES}/{a}-1"));
 
-    describe(["many", "1"], "");
+    describe(["'many'", "1"], "");
     process.signal(Signal::SIGHUP);
     process.wait_for_log(":3: count: \"many\"");
     assert_eq!((pool(cluster, &a).len(), pool(cluster, &b).len()), (1, 3));

@@ -13,7 +13,8 @@ fn two_shards_share_a_cluster_with_the_manifests_rights() {
     cluster.kubectl(["apply", "-f", &repo("deploy/fleet.yaml")]).exits(0);
     let token = cluster.kubectl(["create", "token", "fleet", "-n", "nodeling"]).exits(0).stdout;
     let mut config = cluster.kubectl(["config", "view", "--raw", "--flatten", "-o", "json"]).json();
-    config["users"][0]["user"] = json!({"token": token.trim()});
+    std::fs::write(cluster.dir().join("token"), format!("{}\n", token.trim())).unwrap();
+    config["users"][0]["user"] = json!({"tokenFile": "token"});
     let (kubeconfig, file) = (cluster.dir().join("account"), cluster.dir().join("fleet.toml"));
     std::fs::write(&kubeconfig, config.to_string()).unwrap();
     let pools = cluster.get("/api/v1/namespaces/nodeling/configmaps/fleet")["data"]["fleet.toml"].clone();

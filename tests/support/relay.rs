@@ -28,6 +28,7 @@ pub struct State {
     pub refused: usize,
     /// The head of each request that was read.
     pub requests: Vec<String>,
+    clients: Vec<TcpStream>,
 }
 
 /// Its threads end with the test program.
@@ -49,6 +50,7 @@ impl Relay {
         thread::spawn(move || {
             for (index, client) in listener.incoming().flatten().enumerate() {
                 let relay = shared.clone();
+                relay.state().clients.extend(client.try_clone());
                 relay.state().connections = index + 1;
                 thread::spawn(move || relay.carry(index, client));
             }
@@ -58,6 +60,11 @@ impl Relay {
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
+    }
+
+    /// Closes every connection.
+    pub fn cut(&self) {
+        self.state().clients.drain(..).for_each(|client| drop(client.shutdown(Shutdown::Both)));
     }
 
     /// A copy of a sandbox's kubeconfig that leads here.

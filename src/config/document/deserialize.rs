@@ -112,13 +112,18 @@ impl<'de> Deserializer<'de> for &'de Tree {
             Value::Scalar(Scalar::Number, text) => visit_number(text, visitor),
             Value::Scalar(_, text) => visitor.visit_borrowed_str(text),
             Value::List(items) => visitor.visit_seq(Items(items.iter())),
-            Value::Map(entries) => visitor.visit_map(Entries(entries)),
+            Value::Map(entries) => visitor.visit_map(Entries::all(entries)),
         }
     }
 
     scalars!(visit_number => deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_f32);
     scalars!(visit_number => deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_f64);
-    scalars!(|text, visitor: V| visitor.visit_borrowed_str(text) => deserialize_str deserialize_string);
+    scalars!(|text, visitor: V| visitor.visit_borrowed_str(text) => deserialize_str);
+
+    /// As in Kubernetes, a label with nothing after its colon has the empty value.
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.is_null() { visitor.visit_str("") } else { self.deserialize_str(visitor) }
+    }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match self.boolean() {
@@ -137,7 +142,7 @@ impl<'de> Deserializer<'de> for &'de Tree {
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match self.value {
-            Value::Null => visitor.visit_map(Entries(&[])),
+            Value::Null => visitor.visit_map(Entries::all(&[])),
             // A derived struct would take a list's items for its fields.
             Value::List(_) => Err(de::Error::invalid_type(Unexpected::Seq, &"a map")),
             _ => self.deserialize_any(visitor),
@@ -145,7 +150,11 @@ impl<'de> Deserializer<'de> for &'de Tree {
     }
 
     fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Fault> {
-        self.deserialize_map(visitor)
+        match &self.value {
+            // A field with nothing after its colon, as templates leave them, is one that was not given.
+            Value::Map(entries) => visitor.visit_map(Entries { rest: entries, skips_empty: true }),
+            _ => self.deserialize_map(visitor),
+        }
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Fault> {
@@ -155,7 +164,7 @@ impl<'de> Deserializer<'de> for &'de Tree {
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Fault> {
         match &self.value {
             Value::Scalar(_, text) => visitor.visit_enum(StrDeserializer::new(text)),
-            Value::Map(entries) => visitor.visit_enum(MapAccessDeserializer::new(Entries(entries))),
+            Value::Map(entries) => visitor.visit_enum(MapAccessDeserializer::new(Entries::all(entries))),
             _ => self.deserialize_any(visitor),
         }
     }
@@ -177,18 +186,30 @@ impl<'de> de::SeqAccess<'de> for Items<'de> {
     }
 }
 
-struct Entries<'de>(&'de [(Box<str>, Tree)]);
+struct Entries<'de> {
+    rest: &'de [(Box<str>, Tree)],
+    skips_empty: bool,
+}
+
+impl<'de> Entries<'de> {
+    fn all(rest: &'de [(Box<str>, Tree)]) -> Self {
+        Self { rest, skips_empty: false }
+    }
+}
 
 impl<'de> de::MapAccess<'de> for Entries<'de> {
     type Error = Fault;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Fault> {
-        let Some((key, tree)) = self.0.first() else { return Ok(None) };
+        let skipped = self.rest.iter().take_while(|(_, tree)| self.skips_empty && tree.is_null()).count();
+        self.rest = &self.rest[skipped..];
+        let Some((key, tree)) = self.rest.first() else { return Ok(None) };
         seed.deserialize(StrDeserializer::<Fault>::new(key)).map(Some).map_err(|fault| fault.within(tree, Some("")))
     }
 
     fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value, Fault> {
-        let (key, tree) = self.0.split_off_first().ok_or_else(|| <Fault as de::Error>::custom("a value is missing"))?;
+        let (key, tree) =
+            self.rest.split_off_first().ok_or_else(|| <Fault as de::Error>::custom("a value is missing"))?;
         seed.deserialize(tree).map_err(|fault| fault.within(tree, Some(key)))
     }
 }

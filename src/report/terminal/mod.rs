@@ -107,7 +107,6 @@ impl Screen {
             Block::Paragraph(tone, text) => self.prose("", text, style(*tone)),
             Block::List(items) => items.iter().for_each(|item| self.prose("- ", item, Style::new())),
             Block::Facts(facts) => self.facts("", facts.iter().map(|(name, value)| (&**name, &**value, Tone::Plain))),
-            Block::Code(text) => self.code(text),
             Block::Table(table) => self.table(table),
             Block::Chart(chart) => self.chart(chart),
             Block::Finding(finding) => self.finding(finding),
