@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from bench import Bench, Mismatch, Object, by_value, expect_same
+from bench import Bench, Object, by_value, expect_same
 from check_settings import CASES, Case, prepare
 
 # The sandbox's API server has no certificate to show a kubelet.
@@ -41,11 +41,5 @@ def predict(case: Case, bench: Bench) -> None:
 
 def foresee(case: Case, bench: Bench) -> None:
     flags, overlays = prepare(case, bench)
-    try:
-        (found,) = bench.report(["audit", *flags], overlays)["nodes"]
-    except Mismatch as failure:
-        # What is not a kubelet's flag, or not a file of its settings, cannot be audited at all.
-        if "error: " not in str(failure):
-            raise
-        return
+    (found,) = bench.report(["audit", *flags], overlays)["nodes"]
     expect_same("a refusal", True, bool(rules(found) & {"refused-setting", "above-capacity"}))

@@ -1,7 +1,7 @@
 //! A document as one HTML page, with no scripts and nothing to fetch.
 
 use super::{Block, Chart, Document, Fill, Finding, Table, Tone, percent};
-use crate::model::text::printable_lines;
+use crate::model::text::{printable, printable_lines};
 
 const HEAD: &str = r#"<!DOCTYPE html>
 <html lang="en">
@@ -25,7 +25,10 @@ impl Document {
 
 /// Safe both between tags and in a quoted attribute.
 fn escaped(text: &str) -> String {
-    let text = printable_lines(text);
+    without_markup(&printable(text))
+}
+
+fn without_markup(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;").replace('\'', "&#39;")
 }
 
@@ -122,7 +125,7 @@ fn finding(finding: &Finding) -> String {
     html += &format!("<h3>{} {}</h3>", element("b", "", severity), escaped(&finding.title));
     html += &element("p", "", &finding.message);
     html.extend(finding.details.iter().map(|detail| element("p", "", detail)));
-    html.extend(finding.fix.iter().map(|fix| element("pre", "", fix)));
+    html.extend(finding.fix.iter().map(|fix| format!("<pre>{}</pre>", without_markup(&printable_lines(fix)))));
     html + "</section>"
 }
 

@@ -62,9 +62,12 @@ impl Quantity {
         u64::try_from(self.nanos.max(0).unsigned_abs().div_ceil(unit.unsigned_abs())).unwrap_or(u64::MAX)
     }
 
-    /// For ratios and charts, never for sums.
+    /// For ratios, charts and metrics, never for sums. A whole number of bytes stays whole.
     pub fn approximate(self) -> f64 {
-        self.nanos as f64 / NANOS_PER_UNIT as f64
+        match self.nanos % NANOS_PER_UNIT {
+            0 => (self.nanos / NANOS_PER_UNIT) as f64,
+            _ => self.nanos as f64 / NANOS_PER_UNIT as f64,
+        }
     }
 
     pub fn is_zero(self) -> bool {
@@ -244,6 +247,12 @@ mod tests {
 
     fn quantity(text: &str) -> Quantity {
         text.parse().unwrap()
+    }
+
+    #[test]
+    fn whole_bytes_stay_whole_as_floats() {
+        assert_eq!(quantity("27055317804").approximate().to_string(), "27055317804");
+        assert_eq!(quantity("7300m").approximate().to_string(), "7.3");
     }
 
     #[test]
