@@ -157,7 +157,7 @@ class Bench:
         if command.process.wait() > 1:
             raise Mismatch(f"  nodeling {words[0]} failed: {command.log.read_text()}")
         text = command.log.read_text()
-        report: Object = json.loads(text[text.index("{\n"):])
+        report: Object = json.JSONDecoder().raw_decode(text, text.index("{\n"))[0]
         return report
 
     def kubelet(self, flags: Sequence[str] = (), overlays: Mapping[str, Path] | None = None) -> Agent:

@@ -129,10 +129,8 @@ def leaving_one_of_each(bench: Bench) -> str:
 
 
 def pod_on(bench: Bench, agent: Agent, spec: Object) -> Object:
-    # The finalizer keeps a verdict readable where the control plane deletes the pod for a taint.
-    metadata = {"name": bench.unique("pod"), "finalizers": ["example.com/conformance"]}
     whole = {"nodeName": agent.name, "automountServiceAccountToken": False, "containers": [container()], **spec}
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": whole}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": bench.unique("pod")}, "spec": whole}
 
 
 def foretell(bench: Bench, pod: Object) -> bool:

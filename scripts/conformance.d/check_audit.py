@@ -12,6 +12,8 @@ OPEN_TO_THE_SERVER = ["--anonymous-auth=true", "--authorization-mode=AlwaysAllow
 
 def checks() -> Iterator[tuple[str, Callable[[Bench], None]]]:
     for case in CASES:
+        if case.refused == "unknown flag":
+            continue  # It is no flag of `audit` either.
         if case.refused:
             yield f"foresees the refusal of {case.name}", partial(foresee, case)
         elif not case.raises:

@@ -146,9 +146,8 @@ impl Allocation {
 }
 
 fn cpu_terms(hardware: &Hardware, sizing: &Sizing) -> Terms {
-    let reserved = |reservation: &Resources| amount_of(reservation, CPU).to_nearest_milli();
     let (system_reserved, kube_reserved) = match sizing.reserved_cpus.len() {
-        0 => (reserved(&sizing.system_reserved), reserved(&sizing.kube_reserved)),
+        0 => (amount_of(&sizing.system_reserved, CPU), amount_of(&sizing.kube_reserved, CPU)),
         count => (Quantity::count(count as u64), Quantity::ZERO),
     };
     Terms { capacity: Quantity::count(hardware.cpus.len() as u64), system_reserved, kube_reserved, ..Terms::default() }
@@ -189,6 +188,20 @@ mod tests {
             serde_json::to_string(&compute(hardware(), sizing).unwrap().allocatable()).unwrap(),
             r#"{"cpu":"3300m","ephemeral-storage":"96636764k","memory":"6556Mi","pods":"110"}"#
         );
+    }
+
+    #[test]
+    fn fractions_of_a_millicore_are_added_before_the_rest_is_rounded_up() {
+        for (system, kube, left) in
+            [("0", "0.1009", "3900m"), ("0.0005", "0.1004", "3900m"), ("0.0007", "0.1007", "3899m")]
+        {
+            let sizing = Sizing {
+                system_reserved: list(&[(CPU, system)]),
+                kube_reserved: list(&[(CPU, kube)]),
+                ..Sizing::default()
+            };
+            assert_eq!(compute(hardware(), sizing).unwrap().allocatable()[CPU].to_string(), left);
+        }
     }
 
     #[test]

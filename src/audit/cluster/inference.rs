@@ -1,7 +1,9 @@
 //! The hardware and the settings that would give a Node's capacity and allocatable.
 
-use crate::audit::Stack;
 use crate::audit::fix::{Home, Syntax, map_flag};
+use crate::audit::rules::cluster::allocatable_mismatch;
+use crate::audit::{Facts, Stack};
+use crate::config::document::Tree;
 use crate::config::foreign::nodes::Node;
 use crate::config::settings::{Key, Layer};
 use crate::model::eviction::{Eviction, Threshold};
@@ -23,6 +25,23 @@ pub fn hardware(node: &Node) -> Hardware {
         huge_pages: pages.collect(),
         storage: capacity.get(STORAGE).map(|size| size.whole()),
     }
+}
+
+/// A kubelet's `/configz`, and either of the two flags that it cannot show, if that explains the Node.
+pub fn completed(node: &Node, hardware: &Hardware, configz: &Tree) -> Stack {
+    let with = |flag: Option<&str>| {
+        let mut stack = Stack::default();
+        stack.add_dump(configz);
+        if let Some(flag) = flag {
+            stack.add_flags(Syntax::Flags, "in the kubelet's flags", vec![flag.to_owned()]);
+        }
+        stack
+    };
+    let explains =
+        |stack: &Stack| allocatable_mismatch(node, &Facts::new(hardware.clone(), stack.setup(hardware))).is_none();
+    let no_pods = configz.get("maxPods").is_none().then_some("--max-pods=0");
+    let flags = [None, Some("--experimental-allocatable-ignore-eviction"), no_pods];
+    flags.into_iter().map(with).find(explains).unwrap_or_else(|| with(None))
 }
 
 pub fn replaces_reservations(flags: &[String]) -> bool {

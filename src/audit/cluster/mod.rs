@@ -93,11 +93,7 @@ impl Survey {
             Rc::new(facts)
         };
         let stack = match self.configurations.get(&node.metadata.name) {
-            Some(fields) => {
-                let mut stack = Stack::default();
-                stack.add_dump(fields);
-                stack
-            }
+            Some(fields) => inference::completed(node, &hardware, fields),
             None => inference::stack(node, &hardware, self.preview.as_ref().map_or(&[], |preview| &preview.flags)),
         };
         let present = facts_of(&stack);

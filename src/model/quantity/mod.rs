@@ -88,12 +88,6 @@ impl Quantity {
         Self { nanos: self.nanos.saturating_add(short), ..self }
     }
 
-    /// As the kubelet reads a CPU reservation: up to a millionth, then to the nearest thousandth.
-    pub fn to_nearest_milli(self) -> Self {
-        let micros = self.nanos.saturating_add(999) / 1000;
-        Self { nanos: ((micros + 500) / 1000).saturating_mul(NANOS_PER_MILLI), ..self }
-    }
-
     /// `self − other`, stopping at zero.
     pub fn less(self, other: Self) -> Self {
         (self - other).max(Self::ZERO)
@@ -286,8 +280,6 @@ mod tests {
         assert_eq!(quantity("1.0001").whole(), 2);
         assert_eq!(quantity("1.0001").whole_millis(), 1001);
         assert_eq!(quantity("1.0001").as_stored(), quantity("1001m"));
-        assert_eq!(quantity("0.0004").to_nearest_milli(), Quantity::ZERO);
-        assert_eq!(quantity("0.0005").to_nearest_milli(), quantity("1m"));
     }
 
     #[test]
