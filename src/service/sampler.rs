@@ -24,6 +24,8 @@ const UNGUARDED: Duration = Duration::from_secs(5);
 const HUNG: Duration = Duration::from_secs(5);
 const STALLED: Duration = Duration::from_secs(30);
 
+type Meter = fn(&Host) -> Reading;
+
 static HARDWARE_TROUBLE: LazyLock<Complaint> = LazyLock::new(|| Complaint::new("read the hardware"));
 
 /// When a read that has not returned began, in milliseconds of the steady clock; zero between reads.
@@ -113,7 +115,7 @@ fn sample_counters(host: &Host, agent: &Agent, busy: &Busy, disks: &[(Disk, Arc<
     let mut refreshed = clock::steady();
     loop {
         let now = clock::steady();
-        let meters: [(Signal, fn(&Host) -> Reading); 2] = [(Signal::Memory, Host::memory), (Signal::Pid, Host::pids)];
+        let meters: [(Signal, Meter); 2] = [(Signal::Memory, Host::memory), (Signal::Pid, Host::pids)];
         for ((signal, read), due) in meters.into_iter().zip(&mut due).filter(|(_, due)| now + NEAR > **due) {
             *due = now + report(agent, &[signal], Sample::from([(signal, busy.during(|| read(host)))]));
         }

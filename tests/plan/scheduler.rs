@@ -94,7 +94,7 @@ impl Case {
         let manifests: Vec<&Value> = self.daemon_set.iter().chain([&self.pod]).collect();
         let mut command = plan(&format!("{} -f - --replicas {} -o json", self.flags, self.replicas));
         command.arg("--emit-fleet").arg(&file);
-        let option = command.input(&json!(manifests).to_string()).outcome().exits(0).json()["options"][0].take();
+        let option = command.input(json!(manifests).to_string()).outcome().exits(0).json()["options"][0].take();
         let mut fleet = nodeling(["fleet", "--guard-taint=false", "--healthz-port=0", "--kubeconfig"]);
         (option, fleet.arg(cluster.kubeconfig()).arg("--file").arg(file).background())
     }

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::cluster::Cluster;
 use super::process::{Process, Run, clean, nodeling};
-use super::{eventually, http_get, repo, unique};
+use super::{eventually, http_get, repo, series, unique};
 
 /// One machine's installation. Start it again for a restart.
 pub struct Agent<'a> {
@@ -119,7 +119,7 @@ impl<'a> Agent<'a> {
 
     /// The value of one series, written as `/metrics` writes it.
     #[track_caller]
-    pub fn metric(&self, series: &str) -> Option<f64> {
-        self.get("/metrics").1.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    pub fn metric(&self, name: &str) -> Option<f64> {
+        series(&self.get("/metrics").1, name)
     }
 }

@@ -72,3 +72,8 @@ pub fn http_get(port: u16, path: &str) -> Option<(u16, String)> {
     let (head, body) = reply.split_once("\r\n\r\n")?;
     Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
 }
+
+/// The value of one series in Prometheus text.
+pub fn series(metrics: &str, name: &str) -> Option<f64> {
+    metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+}
