@@ -8,6 +8,7 @@ mod explain;
 mod faults;
 mod fleet;
 mod joining;
+mod layout;
 mod monitor;
 mod plan;
 mod pods;
