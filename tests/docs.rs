@@ -66,7 +66,10 @@ fn run_page(page: &Path) -> usize {
     for Example { command, needs_cluster, expected } in &examples {
         let mut shell = clean("bash");
         shell.args(["-o", "pipefail", "-c", command]).current_dir(&dir).env("HOME", dir.path());
-        shell.env("PATH", search_path()).env("COLUMNS", "100").envs(needs_cluster.then_some(("KUBECONFIG", &kubeconfig)));
+        shell
+            .env("PATH", search_path())
+            .env("COLUMNS", "100")
+            .envs(needs_cluster.then_some(("KUBECONFIG", &kubeconfig)));
         let status = command.split_once("# exit ").map_or(0, |(_, status)| status.parse().unwrap());
         let outcome = shell.outcome();
         let context = format!("{}: {command}\n{}{}", page.display(), outcome.stdout, outcome.stderr);
@@ -89,7 +92,8 @@ fn every_link_leads_to_a_file_and_a_heading() {
         let text = std::fs::read_to_string(&page).unwrap();
         for link in text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0)) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-            let target = std::fs::read_to_string(page.with_file_name(file)).unwrap_or_else(|_| panic!("{page:?}: {link}"));
+            let target =
+                std::fs::read_to_string(page.with_file_name(file)).unwrap_or_else(|_| panic!("{page:?}: {link}"));
             let is_it = |line: &str| line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-") == anchor;
             assert!(anchor.is_empty() || target.lines().any(is_it), "{page:?}: {link}");
         }

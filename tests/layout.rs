@@ -16,7 +16,8 @@ fn no_module_uses_one_beside_or_above_it() {
     let page = std::fs::read_to_string(repo("docs/architecture.md")).unwrap();
     let table = page.split_once("## ").unwrap().0.lines().filter_map(|row| row.strip_prefix("| `")?.split_once("` |"));
     let layers: Vec<Vec<&str>> = table.map(|(names, _)| names.split("`, `").collect()).collect();
-    let depth = |module: &str| layers.iter().position(|layer| layer.contains(&module)).unwrap_or_else(|| panic!("{module}"));
+    let depth =
+        |module: &str| layers.iter().position(|layer| layer.contains(&module)).unwrap_or_else(|| panic!("{module}"));
     for file in sources(Path::new(&repo("src"))) {
         let relative = file.strip_prefix(repo("src")).unwrap().with_extension("");
         let module = relative.iter().next().unwrap().to_str().unwrap();

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A Kubernetes node agent with the kubelet's own numbers
 #[derive(Parser)]
@@ -73,7 +73,7 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
         // A helper thread is kept once started, since no other can be had when PIDs run out.
         .thread_keep_alive(std::time::Duration::from_secs(u32::MAX.into()))
         .build()
-        .map_err(|error| crate::Error::runtime(format!("cannot start the event loop: {error}")))?;
+        .map_err(|error| Error::runtime(format!("cannot start the event loop: {error}")))?;
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     outcome

@@ -4,6 +4,7 @@ mod check;
 mod instance;
 mod member;
 mod reload;
+mod residence;
 mod sampler;
 mod status;
 mod systemd;
@@ -90,6 +91,7 @@ pub async fn run(
     signals: Signals,
     load: impl Fn() -> Result<Setup> + Send + Sync + 'static,
 ) -> Result<()> {
+    residence::lock_used_pages();
     let membership = match Credentials::check(setup.access()).await? {
         Some(credentials) => Some((credentials, Instance::claim(&setup.settings.state_dir, &setup.machine)?)),
         None => None,

@@ -20,7 +20,7 @@ use self::signing::{Progress, Request};
 use self::sources::{Bootstrap, Sources, Watched};
 use self::store::Store;
 use super::{Api, ApiError, Complaint};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::names::NodeName;
 
 /// How often the files are looked at. A refusal by the server has them read at once.
@@ -178,7 +178,7 @@ impl Credentials {
         self.stale = true;
         let sources = Sources::read(&self.access, &self.store, &mut self.watched).await?;
         let Sources { identities, bootstrap, faults } =
-            sources.ok_or_else(|| crate::Error::runtime("they are gone; restart to run without a cluster"))?;
+            sources.ok_or_else(|| Error::runtime("they are gone; restart to run without a cluster"))?;
         self.bootstrap = bootstrap;
         let mut refusal = None;
         for identity in identities {
@@ -199,7 +199,7 @@ impl Credentials {
             None => true,
         };
         match refusal.or_else(|| faults.first().map(ToString::to_string)) {
-            Some(why) if !self.refused || self.bootstrap.is_none() => Err(crate::Error::runtime(why)),
+            Some(why) if !self.refused || self.bootstrap.is_none() => Err(Error::runtime(why)),
             _ => Ok(()),
         }
     }
