@@ -7,6 +7,7 @@ mod docs;
 mod explain;
 mod faults;
 mod fleet;
+mod hardening;
 mod joining;
 mod layout;
 mod monitor;

@@ -14,7 +14,9 @@ const LARGEST: u64 = 16 << 20;
 pub fn read(path: &Path) -> Result<Kubeconfig> {
     let refuse = |why: String| Error::input(format!("the kubeconfig {} {why}", path.display()));
     match std::fs::metadata(path) {
-        Ok(metadata) if metadata.len() > LARGEST => return Err(refuse("is over 16 MiB; check the path".to_owned())),
+        Ok(metadata) if metadata.len() > LARGEST => {
+            return Err(refuse("is larger than 16Mi; check the path".to_owned()));
+        }
         Ok(metadata) if std::os::unix::fs::FileTypeExt::is_char_device(&metadata.file_type()) => {
             return Err(refuse("is a device; check the path".to_owned()));
         }

@@ -39,13 +39,18 @@ impl Document {
         if !piped && path.is_dir() {
             return Err(Error::input(format!("{name} is a directory; name a file in it")));
         }
+        let too_large = || {
+            Error::input(format!("{name} is larger than {}, the limit for this kind of file", readable_bytes(limit)))
+        };
+        if !piped && path.metadata().is_ok_and(|file| file.len() > limit) {
+            return Err(too_large());
+        }
         let mut bytes = Vec::new();
         let mut fill = |source: &mut dyn Read| source.take(limit.saturating_add(1)).read_to_end(&mut bytes);
         if piped { fill(&mut std::io::stdin()) } else { File::open(path).and_then(|mut file| fill(&mut file)) }
             .map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;
         if bytes.len() as u64 > limit {
-            let limit = readable_bytes(limit);
-            return Err(Error::input(format!("{name} is larger than {limit}, the limit for this kind of file")));
+            return Err(too_large());
         }
         Self::from_bytes(&name, bytes)
     }

@@ -6,7 +6,7 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
 
 use super::tree::Value;
 use super::{DEEPEST, Document, Place, Scalar, Tree};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::resources::readable_bytes;
 
 /// Roughly the bytes that one value takes in memory, besides its text.
@@ -43,11 +43,19 @@ pub fn trees(document: &Document) -> Result<Vec<Tree>> {
     for parsed in Parser::new_from_str(document.text()) {
         let (event, span) = parsed.map_err(|error| {
             let line = error.marker().line();
-            document.place(line).error(format!("not valid YAML: {}{}", error.info(), hint(document, line)))
+            match error.info().to_string() {
+                // The parser looks ahead through brackets, and so meets its own limit before ours.
+                fault if fault.contains("recursion limit") => too_deep(&document.place(line)),
+                fault => document.place(line).error(format!("not valid YAML: {fault}{}", hint(document, line))),
+            }
         })?;
         builder.take(event, document.place(span.start.line()))?;
     }
     Ok(builder.documents)
+}
+
+fn too_deep(place: &Place) -> Error {
+    place.error(format!("values are nested more than {DEEPEST} deep, the limit"))
 }
 
 fn hint(document: &Document, line: usize) -> &'static str {
@@ -89,7 +97,7 @@ impl Builder {
 
     fn check_depth(&self, more: usize, place: &Place) -> Result<()> {
         if self.open.len() + more > DEEPEST {
-            return Err(place.error(format!("values are nested more than {DEEPEST} deep, the limit")));
+            return Err(too_deep(place));
         }
         Ok(())
     }

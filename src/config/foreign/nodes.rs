@@ -122,6 +122,11 @@ pub fn load(path: &Path) -> Result<Vec<Node>> {
             match object.kind.as_str() {
                 "Node" => nodes.push(object),
                 "" if implied || !object.status.capacity.is_empty() => nodes.push(object),
+                // Nothing else has this, so passing it over would silently lose a node.
+                kind if !object.status.node_info.kubelet_version.is_empty() => {
+                    let (name, kind) = (quoted(&object.metadata.name), quoted(kind));
+                    return Err(Error::input(format!("{}: the kind of {name} is {kind}; write Node", document.name())));
+                }
                 kind => other_kind = Some(kind.to_owned()).filter(|kind| !kind.is_empty()),
             }
         }
