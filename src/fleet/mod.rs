@@ -93,7 +93,7 @@ pub async fn run(
             () = fleet.displaced.notified() => {
                 return Err(Error::runtime("another fleet has adopted these nodes, so they are left to it"));
             }
-            () = stop.asked() => {}
+            _ = stop.asked() => {}
             never = fleet.wiring.write_events() => match never {},
             never = endpoints.serve(&fleet, &fleet.heartbeats) => match never {},
         }
@@ -103,7 +103,7 @@ pub async fn run(
         let leaving = fleet.members.take().into_iter().map(removal::Leaving::Member).collect();
         tokio::select! {
             outcome = removal::remove(&fleet.wiring, leaving, say) => outcome,
-            () = stop.asked() => Err(Error::runtime("stopped while removing nodes; remove the rest with --delete")),
+            () = stop.asked_again() => Err(Error::runtime("stopped while removing nodes; remove the rest with --delete")),
         }
     };
     LocalSet::new().run_until(life).await

@@ -109,6 +109,8 @@ fn stopping_in_the_middle_of_registration_leaves_nothing() {
     let cluster = Cluster::bare();
     let mut process = fleet(&cluster, &["--nodes=3000"]).background();
     eventually("the first Node", || !cluster.list(&format!("{NODES}?limit=1")).is_empty());
+    // Twice at once, as `timeout` sends it, is one request.
+    process.signal(Signal::SIGTERM);
     process.stop(Signal::SIGINT).exits(0);
     assert_eq!(texts(&cluster.list(NODES), "/metadata/name"), Vec::<String>::new());
 }

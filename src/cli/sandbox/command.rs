@@ -1,43 +1,21 @@
-//! The user's command, and the signals that end a sandbox.
+//! The user's command in a sandbox.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
-use std::task::Poll;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
-use tokio::signal::unix::{self, SignalKind};
 
 use crate::error::{Error, Result};
 use crate::model::text::quoted;
 use crate::sandbox::Sandbox;
+use crate::signals::Stop;
 
 /// The command has this long to clean up, with its cluster still there.
 const GRACE: Duration = Duration::from_secs(10);
-
-pub struct Signals(Vec<(Signal, unix::Signal)>);
-
-impl Signals {
-    pub fn listen() -> Result<Self> {
-        let listen = |signal| Ok((signal, unix::signal(SignalKind::from_raw(signal as i32)).map_err(Error::runtime)?));
-        // Under nohup, a hang-up is meant to be outlived.
-        let ignored = procfs::process::Process::myself().and_then(|process| process.status()).map_or(0, |it| it.sigign);
-        let hang_up = (ignored & 1 == 0).then_some(Signal::SIGHUP);
-        [Signal::SIGINT, Signal::SIGTERM].into_iter().chain(hang_up).map(listen).collect::<Result<_>>().map(Self)
-    }
-
-    pub async fn next(&mut self) -> Signal {
-        std::future::poll_fn(|context| {
-            let mut all = self.0.iter_mut();
-            all.find_map(|(signal, stream)| stream.poll_recv(context).is_ready().then_some(*signal))
-                .map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
-    }
-}
 
 pub struct Running(Child);
 
@@ -54,12 +32,12 @@ impl Running {
         })
     }
 
-    pub async fn wait(&mut self, signals: &mut Signals) -> Result<ExitCode> {
+    pub async fn wait(&mut self, stop: &mut Stop) -> Result<ExitCode> {
         tokio::select! {
             status = self.status() => status,
-            signal = signals.next() => tokio::select! {
+            signal = stop.asked() => tokio::select! {
                 status = self.stop(signal) => status,
-                _ = signals.next() => self.stop(Signal::SIGKILL).await,
+                () = stop.asked_again() => self.stop(Signal::SIGKILL).await,
             },
         }
     }

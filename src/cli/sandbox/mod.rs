@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use clap::ValueHint;
 
-use self::command::{Running, Signals};
+use self::command::Running;
 use self::handout::Handout;
 use self::nodes::{Agent, NodeFlags, Nodes};
 use super::{block_on, output};
@@ -21,6 +21,7 @@ use crate::cluster::Api;
 use crate::error::{Error, Result};
 use crate::model::duration;
 use crate::sandbox::{Builder, Component, Sandbox, volumes};
+use crate::signals::Stop;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -124,13 +125,13 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     let nodes = args.nodes.check()?;
     let mut handout = args.kubeconfig_out.as_deref().map(Handout::prepare).transpose()?;
     block_on(async {
-        let mut signals = Signals::listen()?;
+        let mut signals = Stop::with_hang_up()?;
         let stop = Arc::new(AtomicBool::new(false));
         let builder = args.builder().stop_on(stop.clone());
         let mut starting = tokio::task::spawn_blocking(move || Cluster::start(builder, &nodes));
         let mut cluster = tokio::select! {
             started = &mut starting => started.map_err(Error::runtime)??,
-            signal = signals.next() => {
+            signal = signals.asked() => {
                 stop.store(true, Ordering::Relaxed);
                 drop(starting.await);
                 return Ok(if args.command.is_empty() { ExitCode::SUCCESS } else { command::killed_by(signal as i32) });
@@ -147,7 +148,7 @@ pub fn execute(args: Args) -> Result<ExitCode> {
             output::print(&handout::instructions(&cluster.summary, kubeconfig, &cluster.sandbox))?;
             return tokio::select! {
                 error = cluster.serve(&api) => Err(error),
-                _ = signals.next() => Ok(ExitCode::SUCCESS),
+                _ = signals.asked() => Ok(ExitCode::SUCCESS),
             };
         };
         output::note(&cluster.summary);
