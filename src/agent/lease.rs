@@ -194,6 +194,7 @@ impl Heartbeat {
     /// A write that began at `began` succeeded, and the next is due `pause` after that.
     pub fn written(&mut self, stamp: Stamp, began: Duration, pause: Duration) {
         (self.stored, self.renewed, self.due) = (Stored::At(stamp), Some(began), began + pause);
+        self.cleared = true;
     }
 
     /// The stored Lease is not what we thought.
@@ -257,6 +258,13 @@ mod tests {
         assert!(rival("other", "u", 39.0, false));
         assert!(!rival("other", "u", 40.0, false) && !rival("me", "u", 0.0, false));
         assert!(!rival("other", "earlier", 0.0, false) && !rival("other", "u", 0.0, true));
+    }
+
+    #[test]
+    fn a_write_that_lands_after_the_node_was_seen_afresh_still_claims_the_name() {
+        let mut heartbeat = Heartbeat::default();
+        heartbeat.written(Stamp::default(), Duration::ZERO, PAUSE);
+        assert!(heartbeat.is_cleared());
     }
 
     #[test]

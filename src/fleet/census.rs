@@ -1,6 +1,6 @@
 //! One list of the cluster's Nodes, sorted into ours and other people's.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
 use super::Shard;
@@ -14,8 +14,8 @@ pub struct Census {
     pub version: String,
     /// Those that these pools made and this shard holds, also beyond a pool's present count.
     pub own: BTreeMap<String, LiveNode>,
-    /// How many more of ours were left out, for being run already.
-    pub skipped: usize,
+    /// More of ours, left out for being run already.
+    pub running: HashSet<String>,
     /// Other people's Nodes under names that we want.
     pub in_the_way: Vec<String>,
     pub kubelets: Vec<String>,
@@ -57,7 +57,7 @@ impl Census {
             };
             match is_a_fleets(&node) {
                 false if index < count => census.in_the_way.push(name),
-                true if is_running(&name) => census.skipped += 1,
+                true if is_running(&name) => drop(census.running.insert(name)),
                 true if shard.holds(index) => drop(census.own.insert(name, node)),
                 _ => {}
             }

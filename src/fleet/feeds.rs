@@ -7,6 +7,7 @@ use super::Fleet;
 use super::census::is_a_fleets;
 use crate::agent::{Agent, LiveNode};
 use crate::cluster::{Change, Complaint, Selector, path};
+use crate::model::names::NodeName;
 use crate::model::pod::Pod;
 
 impl Fleet {
@@ -16,14 +17,20 @@ impl Fleet {
         }
     }
 
+    /// Those that a list begun now must hold, unless they were deleted. It says nothing of one that registers later.
+    pub(super) fn registered(&self) -> HashSet<NodeName> {
+        let members = self.members.borrow();
+        members.iter().filter(|(_, member)| member.agent.uid().is_some()).map(|(name, _)| name.clone()).collect()
+    }
+
     pub(super) async fn feed_nodes(&self, from: Option<String>) -> Infallible {
-        let mut listed: Option<HashSet<String>> = None;
+        let mut unlisted = None;
         let tell = |change: Change<LiveNode>| match change {
-            Change::Listing => listed = Some(HashSet::new()),
+            Change::Listing => unlisted = Some(self.registered()),
             Change::Present(node) if is_a_fleets(&node) => {
                 let name = node.metadata.name.clone();
-                self.tell(&name, |agent| agent.see_node(node, listed.is_some()));
-                listed.as_mut().map(|listed| listed.insert(name));
+                self.tell(&name, |agent| agent.see_node(node, unlisted.is_some()));
+                unlisted.as_mut().map(|unlisted| unlisted.remove(name.as_str()));
             }
             Change::Present(node) => {
                 if let Some((name, member)) = self.members.borrow_mut().remove_entry(node.metadata.name.as_str()) {
@@ -32,9 +39,7 @@ impl Fleet {
                 }
             }
             Change::Listed => {
-                let (listed, members) = (listed.take().unwrap_or_default(), self.members.borrow());
-                let missing = members.iter().filter(|(name, _)| !listed.contains(name.as_str()));
-                missing.for_each(|(_, member)| member.agent.see_no_node());
+                unlisted.take().iter().flatten().for_each(|name| self.tell(name.as_str(), Agent::see_no_node));
             }
             Change::Gone(node) => self.tell(&node.metadata.name, Agent::see_no_node),
         };

@@ -23,7 +23,7 @@ use tokio::task::{JoinHandle, LocalSet};
 use self::census::Census;
 use self::preflight::Purpose;
 pub use self::shard::Shard;
-use crate::agent::{Agent, Refusal, Wiring};
+use crate::agent::{Agent, Refusal, Standing, Wiring};
 use crate::cluster::Api;
 use crate::config::fleet::Pool;
 use crate::endpoints::Endpoints;
@@ -173,6 +173,7 @@ impl Fleet {
     async fn reconcile(&self, pools: &[Pool], release: Release) -> Result<Change> {
         let (began, shard) = (std::time::Instant::now(), self.options.shard);
         let running = |name: &str| self.members.borrow().contains_key(name);
+        let registered = self.registered();
         let mut census = Census::take(&self.wiring.api, pools, shard, running).await.map_err(preflight::cannot_list)?;
         preflight::check_cluster(&census, self.options.allow_real_cluster)?;
         let nodes = layout::lay_out(pools, shard, release, &census.addresses)?;
@@ -180,7 +181,8 @@ impl Fleet {
         let mut wanted = HashSet::new();
         for (spec, sample) in nodes {
             let name = spec.machine.name.clone();
-            match members.get(&name).filter(|member| member.agent.standing() != crate::agent::Standing::Deleted) {
+            let is_gone = registered.contains(&name) && !census.running.contains(name.as_str());
+            match members.get(&name).filter(|member| !is_gone && member.agent.standing() != Standing::Deleted) {
                 Some(member) => {
                     member.agent.respecify(|held| *held = spec);
                     member.agent.measure(&crate::model::signal::Signal::ALL, sample.clone());
@@ -199,7 +201,7 @@ impl Fleet {
             wanted.insert(name);
         }
         // Running nodes were not in the census, so only a list of the feed's own can bring them up to date.
-        let version = Some(census.version).filter(|_| census.skipped == 0);
+        let version = Some(census.version).filter(|_| census.running.is_empty());
         let dropped = members.extract_if(|name, _| !wanted.contains(name)).map(removal::Leaving::Member);
         let leaving = dropped.chain(census.own.into_values().map(removal::Leaving::from)).collect();
         Ok(Change { began: Some(began), version, leaving })

@@ -137,7 +137,7 @@ fn bad_input_is_refused_before_anything_starts() {
         (&["--nodes=2", "--hostname-override=a"], "--hostname-override"),
         (&["--fleet=/nonexistent.toml"], "/nonexistent.toml"),
         (&["--kubeconfig-out", &text(own.path())], "not a sandbox's kubeconfig"),
-        (&["--kubeconfig-out=/nonexistent/out"], "--kubeconfig-out"),
+        (&["--kubeconfig-out=/dev/null/out"], "--kubeconfig-out"),
         (&["--log-dir=/dev/null/logs"], "log directory"),
     ] {
         let outcome = sandbox(&scratch, args).outcome().exits(2).says(complaint);
