@@ -3,10 +3,11 @@
 use std::process::{Command, ExitCode, Stdio};
 
 use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use serde_json::{Value, json};
 
 use crate::bare;
-use crate::measure::{MIB, Scores, median, timed};
+use crate::measure::{MIB, Scores, median};
 use crate::support::process::{NODELING, Run, clean, nodeling};
 use crate::support::{repo, text};
 
@@ -32,6 +33,11 @@ pub fn run(scores: &mut Scores) {
         serde_json::from_str::<Value>(&node.replace("\"name\": \"name\"", &format!("\"name\": \"n{index}\""))).unwrap()
     };
     let list = |count, item: &dyn Fn(usize) -> Value| json!({"apiVersion": "v1", "kind": "List", "items": (0..count).map(item).collect::<Value>()});
+    let saved = |index| {
+        let mut pod = bare::pod(index);
+        (pod["metadata"]["uid"], pod["status"]) = (json!(index.to_string()), json!({"phase": "Running"}));
+        pod
+    };
     let yaml = |value: Value| serde_saphyr::to_string(&value).unwrap();
     let lines = |count, line: &dyn Fn(usize) -> String| (0..count).map(line).collect::<String>();
     let (audit, plan) = (["audit", "--fail-on=never", "-o=json", "-f"], ["plan", "--instance=m5.*", "-f"]);
@@ -39,7 +45,7 @@ pub fn run(scores: &mut Scores) {
     let kinds = [
         Kind { name: "nodes in JSON", usual: 5000, file: &|count| list(count, &named).to_string(), args: &audit },
         Kind { name: "nodes in YAML", usual: 1000, file: &|count| yaml(list(count, &named)), args: &audit },
-        Kind { name: "pods in JSON", usual: 15_000, file: &|count| list(count, &bare::pod).to_string(), args: &plan },
+        Kind { name: "pods in JSON", usual: 15_000, file: &|count| list(count, &saved).to_string(), args: &plan },
         Kind {
             name: "manifests in YAML",
             usual: 1000,
@@ -75,7 +81,7 @@ pub fn run(scores: &mut Scores) {
     }
 }
 
-/// Seconds, and peak MiB.
+/// CPU seconds, and peak MiB.
 fn cost(kind: &Kind, count: usize) -> [f64; 2] {
     let (file, content) = (tempfile::NamedTempFile::new().unwrap(), (kind.file)(count));
     std::fs::write(&file, &content).unwrap();
@@ -92,9 +98,9 @@ fn cost(kind: &Kind, count: usize) -> [f64; 2] {
 
 /// The kernel keeps one peak for all of a process's children, so each command needs a parent of its own.
 pub fn weigh(command: &[String]) -> ExitCode {
-    let seconds = timed(|| {
-        assert!(Command::new(&command[0]).args(&command[1..]).stdout(Stdio::null()).status().unwrap().success())
-    });
-    println!("{}", json!([seconds, getrusage(UsageWho::RUSAGE_CHILDREN).unwrap().max_rss() as f64 / 1024.0]));
+    assert!(Command::new(&command[0]).args(&command[1..]).stdout(Stdio::null()).status().unwrap().success());
+    let used = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+    let seconds = (used.user_time() + used.system_time()).num_microseconds() as f64 / 1e6;
+    println!("{}", json!([seconds, used.max_rss() as f64 / 1024.0]));
     ExitCode::SUCCESS
 }

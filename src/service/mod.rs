@@ -91,7 +91,6 @@ pub async fn run(
     signals: Signals,
     load: impl Fn() -> Result<Setup> + Send + Sync + 'static,
 ) -> Result<()> {
-    residence::lock_used_pages();
     let membership = match Credentials::check(setup.access()).await? {
         Some(credentials) => Some((credentials, Instance::claim(&setup.settings.state_dir, &setup.machine)?)),
         None => None,
@@ -111,6 +110,7 @@ pub async fn run(
         in_cluster: membership.is_some(),
         expiry: membership.as_ref().map(|(credentials, _)| credentials.expiry()),
     };
+    residence::settle();
     tokio::select! {
         error = if_some(membership.map(|(credentials, instance)| service.be_member(credentials, instance))) => Err(error),
         () = service.stop_when_asked(signals.stop) => Ok(()),
