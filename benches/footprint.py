@@ -1,7 +1,6 @@
 """What nodeling costs, over what the kubelet costs. benches/footprint runs it."""
 
 import json
-import random
 import re
 import statistics
 import subprocess
@@ -19,7 +18,10 @@ SETTLE_SECONDS = 60
 IDLE_SECONDS = 120
 MEBIBYTE = 1 << 20
 MARGIN = 256 * MEBIBYTE
-# The kubelet looks every 10 s, and each crossing falls at a random point of that cycle.
+STEP = 4 * MEBIBYTE
+# The kernel's counters move in batches, so the clock starts this much early.
+SLACK = 2 * STEP
+# The kubelet looks every 10 s, and the crossings are spread evenly over that cycle.
 CYCLE_SECONDS = 10
 
 
@@ -32,7 +34,7 @@ class Sightings:
 
     def _follow(self, bench: Bench) -> None:
         for node in bench.watch("/api/v1/nodes"):
-            for kind in ("Ready", "MemoryPressure"):
+            for kind in ("Ready", "MemoryPressure", "DiskPressure"):
                 if condition(node, kind).get("status") == "True":
                     self._since.setdefault((node["metadata"]["name"], kind), time.time())
 
@@ -80,30 +82,55 @@ def idle(bench: Bench, sightings: Sightings) -> tuple[list[float], list[float]]:
     return resident, spent
 
 
-def crossing(bench: Bench, sightings: Sightings, chance: random.Random) -> list[float]:
-    """Both watch one threshold just under the memory that is available, and then twice the margin is taken."""
-    threshold = memory_available(bench) - MARGIN
-    agents = [start([f"--eviction-soft=memory.available<{threshold}", "--eviction-soft-grace-period=memory.available=1h"])
-              for start in starters(bench)]
+def memory_available() -> int:
+    """The kubelet's signal, worked out here so that neither agent says when it was crossed."""
+    version_1 = Path("/sys/fs/cgroup/memory")
+    root = version_1 if version_1.exists() else version_1.parent
+    stat = {key: int(value) for key, value in map(str.split, (root / "memory.stat").read_text().splitlines())}
+    if root == version_1:
+        used = int((root / "memory.usage_in_bytes").read_text()) - stat["total_inactive_file"]
+    else:
+        used = stat["anon"] + stat["file"] - stat["inactive_file"]
+    return kibibytes("/proc/meminfo", "MemTotal") * 1024 - used
+
+
+def watching(bench: Bench, sightings: Sightings, signal: str, threshold: int, flags: list[str], turn: int) -> list[Agent]:
+    """Both agents, at this turn's point in the kubelet's cycle."""
+    soft = [f"--eviction-soft={signal}<{threshold}", f"--eviction-soft-grace-period={signal}=1h"]
+    agents = [start([*soft, *flags]) for start in starters(bench)]
     for agent in agents:
         sightings.first(agent, "Ready")
-    time.sleep(2 + chance.uniform(0, CYCLE_SECONDS))
-    pages = [b"x" * (MARGIN // 2)]
-    # The threshold is crossed somewhere in the next allocation, so counting from its start flatters nobody.
-    crossed = time.time()
-    pages.append(b"x" * (MARGIN * 3 // 2))
-    seconds = [sightings.first(agent, "MemoryPressure") - crossed for agent in agents]
-    assert min(seconds) > 0, "something else on this machine took the memory first"
+    time.sleep(2 + CYCLE_SECONDS * (turn + 0.5) / CROSSINGS)
+    return agents
+
+
+def delays(bench: Bench, sightings: Sightings, agents: list[Agent], kind: str, crossed: float) -> list[float]:
+    seconds = [sightings.first(agent, kind) - crossed for agent in agents]
+    assert min(seconds) > 0, "something else on this machine crossed the threshold first"
     bench.tidy()
     return seconds
 
 
-def memory_available(bench: Bench) -> int:
-    agent = starters(bench)[1]([])
-    bench.ready_node(agent)
-    metrics = subprocess.check_output(["curl", "--silent", "--noproxy", "*", "127.0.0.1:10268/metrics"], text=True)
-    bench.tidy()
-    return int(float(re.findall(r'^nodeling_signal_available\{signal="memory.available".* (\S+)$', metrics, re.MULTILINE)[0]))
+def leak_memory(bench: Bench, sightings: Sightings, turn: int) -> list[float]:
+    """The signal starts near its threshold, and goes past it as fast as memory can be had."""
+    threshold = memory_available() - MARGIN
+    agents = watching(bench, sightings, "memory.available", threshold, [], turn)
+    pages, crossed = [], time.time()
+    while (available := memory_available()) > threshold - MARGIN // 2:
+        if available > threshold + SLACK:
+            crossed = time.time()
+        pages.append(b"x" * STEP)
+    return delays(bench, sightings, agents, "MemoryPressure", crossed)
+
+
+def fill_disk(bench: Bench, sightings: Sightings, turn: int) -> list[float]:
+    """The signal goes from far above its threshold to below it at once, which gives no warning."""
+    disk = bench.write({})
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={4 * STEP}", "small", disk], check=True)
+    agents = watching(bench, sightings, "nodefs.available", 2 * STEP, [f"--root-dir={disk}"], turn)
+    crossed = time.time()
+    (disk / "ballast").write_bytes(bytes(3 * STEP))
+    return delays(bench, sightings, agents, "DiskPressure", crossed)
 
 
 def row(what: str, figures: list[float], target: int) -> bool:
@@ -119,15 +146,16 @@ def medians(rounds: list[list[float]]) -> list[float]:
 
 def main() -> int:
     with Bench() as bench:
-        sightings, chance = Sightings(bench), random.Random(1)
+        sightings = Sightings(bench)
         print(f"{'':<34}{'kubelet':>9}{'nodeling':>10}{'ratio':>9}{'target':>8}")
         starts = [[start_to_ready(bench, sightings, start) for start in starters(bench)] for _ in range(STARTS)]
         met = [row("Start to Ready, s", medians(starts), 5)]
         resident, spent = idle(bench, sightings)
         met += [row("Idle resident memory, MiB", resident, 8), row("Idle CPU, ms a minute", spent, 20)]
-        crossings = [crossing(bench, sightings, chance) for _ in range(CROSSINGS)]
-        met.append(row("Threshold crossed to condition, s", medians(crossings), 10))
-        print(f"nodeling's slowest crossing took {max(ours for _, ours in crossings):.3f} s")
+        for what, cross in [("Memory leak to condition, s", leak_memory), ("Sudden full disk to condition, s", fill_disk)]:
+            crossings = [cross(bench, sightings, turn) for turn in range(CROSSINGS)]
+            met.append(row(what, medians(crossings), 10))
+            print(f"  nodeling's slowest took {max(ours for _, ours in crossings):.3f} s")
     return 0 if all(met) else 1
 
 
