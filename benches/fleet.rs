@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use nix::sys::signal::Signal;
@@ -24,6 +24,7 @@ const HOLD_SECONDS: u64 = 300;
 const WINDOW_SECONDS: u64 = 60;
 /// Long enough for every node to have renewed once.
 const SETTLE_SECONDS: u64 = 15;
+const HOPELESS: Duration = Duration::from_secs(900);
 const OLDEST_LEASE_SECONDS: f64 = 20.0;
 /// `benches/footprint` measures it.
 const KUBELET_MIB: f64 = 75.0;
@@ -63,7 +64,9 @@ impl Fleet {
     }
 
     fn wait_until(&mut self, done: impl Fn(&Self) -> bool) {
+        let start = Instant::now();
         while !done(self) {
+            assert!(start.elapsed() < HOPELESS, "this machine is too slow for so large a fleet");
             assert!(self.process.is_running(), "the fleet has stopped");
             std::thread::sleep(Duration::from_millis(100));
         }

@@ -149,10 +149,11 @@ impl State {
     }
 
     fn heartbeat<'a>(&'a mut self, instance: &'a str) -> Option<(&'a mut Heartbeat, Holder<'a>)> {
+        let tracked = self.is_host();
         let Sight::Present(present) = &mut self.sight else { return None };
         let Present { node, heartbeat, .. } = &mut **present;
         let (name, duration) = (self.spec.machine.name.as_str(), self.spec.policy.pace.lease_duration);
-        Some((heartbeat, Holder { name, node_uid: &node.metadata.uid, instance, duration }))
+        Some((heartbeat, Holder { name, node_uid: &node.metadata.uid, instance, duration, tracked }))
     }
 
     pub fn lease_read(
@@ -169,11 +170,13 @@ impl State {
         }
     }
 
-    pub fn lease_written(&mut self, uid: &str, stamp: Stamp, began: Duration) {
+    pub fn lease_written(&mut self, uid: &str, stamp: Stamp, began: Duration, is_crowded: bool) {
         let (kind, interval) = (self.spec.kind, self.spec.policy.pace.lease_duration / 4);
         let Some(present) = self.present_as(uid) else { return };
         let pause = match (kind, present.heartbeat.renewed()) {
             (Kind::Host, _) => interval.mul_f64(1.0 + 0.04 * fastrand::f64()),
+            // Renewals go first, so at full pace they could leave a slow server no time for anything else.
+            (Kind::Simulated, _) if is_crowded => interval.mul_f64(1.3 + 0.3 * fastrand::f64()),
             // Spreads out the nodes that started together.
             (Kind::Simulated, None) => interval.mul_f64(1.0 + 0.5 * fastrand::f64()),
             (Kind::Simulated, Some(_)) => {

@@ -117,7 +117,7 @@ impl Agent {
         };
         match outcome {
             Ok(written) => {
-                self.state().lease_written(&uid, written.metadata, began.steady);
+                self.state().lease_written(&uid, written.metadata, began.steady, wiring.lanes.are_crowded());
                 wiring.heartbeats.succeeded(clock::steady() - began.steady);
                 wiring.lease_trouble.succeeded();
                 backoff.reset();

@@ -76,6 +76,8 @@ pub struct Holder<'a> {
     pub node_uid: &'a str,
     pub instance: &'a str,
     pub duration: Duration,
+    /// Whether the API server is to note who wrote each field and when. That is a quarter of its work on a renewal.
+    pub tracked: bool,
 }
 
 #[derive(Debug, Default)]
@@ -142,6 +144,9 @@ impl Heartbeat {
         // The node controller looks only for a later time, so ours must rise even while the clock is set back.
         self.stamped = now.wall.max(self.stamped.checked_add(SignedDuration::from_micros(1)).unwrap_or(now.wall));
         metadata["name"] = json!(holder.name);
+        if !holder.tracked {
+            metadata["managedFields"] = json!([{}]);
+        }
         metadata["labels"] = json!(self.labels);
         metadata["annotations"] = json!(self.annotations);
         metadata["annotations"][INSTANCE_ANNOTATION] = json!(holder.instance);
@@ -211,7 +216,8 @@ impl Heartbeat {
 mod tests {
     use super::*;
 
-    const HOLDER: Holder = Holder { name: "a", node_uid: "u", instance: "me", duration: Duration::from_secs(40) };
+    const HOLDER: Holder =
+        Holder { name: "a", node_uid: "u", instance: "me", duration: Duration::from_secs(40), tracked: true };
     const PAUSE: Duration = Duration::from_secs(10);
 
     fn renew(heartbeat: &mut Heartbeat, now: Moment) -> Timestamp {

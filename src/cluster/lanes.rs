@@ -51,6 +51,11 @@ impl Lanes {
         }
     }
 
+    /// Whether calls are queueing.
+    pub fn are_crowded(&self) -> bool {
+        self.heartbeats.available_permits() == 0 || self.others.available_permits() == 0
+    }
+
     /// A 429 to one node holds back all but the heartbeats of every node.
     pub fn note(&self, error: &ApiError, pause: Duration) {
         if error.is_throttled() {
@@ -72,7 +77,9 @@ mod tests {
         assert!(lanes.other().now_or_never().is_some());
         let busy: Vec<_> = (0..HEARTBEATS).map(|_| lanes.heartbeats.try_acquire().unwrap()).collect();
         assert!(lanes.other().now_or_never().is_none() && lanes.heartbeat().now_or_never().is_none());
+        assert!(lanes.are_crowded());
         drop(busy);
+        assert!(!lanes.are_crowded());
         assert!(lanes.other().now_or_never().is_some());
         let throttled = ApiError::Refused { code: 429, message: String::new(), retry_after: None };
         lanes.note(&throttled, Duration::from_secs(3600));

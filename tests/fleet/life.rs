@@ -29,6 +29,7 @@ fn the_example_file_makes_distinct_nodes_and_ctrl_c_removes_them() {
     assert_eq!(cluster.node("gpu-1")["status"]["allocatable"]["nvidia.com/gpu"], "4");
     assert_eq!(cluster.node("gpu-1")["metadata"]["annotations"]["example.com/owner"], "training");
     assert_eq!(cluster.node("aws-0")["status"]["allocatable"]["cpu"], "1930m");
+    assert!(cluster.wait_for_renewal("web-0")["metadata"]["managedFields"].is_null());
     assert_eq!(http_get(port.number(), "/readyz").unwrap().0, 200);
     let metrics = http_get(port.number(), "/metrics").unwrap().1;
     assert!(metrics.contains("{state=\"ready\"} 10"), "{metrics}");
