@@ -124,13 +124,15 @@ fn configz() -> Value {
 
 #[test]
 fn allocatable_mismatch() {
-    let nodes = [sound("agrees"), saved::node("drifted", "7800m", "30Gi")].map(|node| of_version(node, "v1.34.0"));
-    let (report, _) = with_configz(nodes.into(), configz(), &[]);
+    let nodes =
+        [sound("agrees"), saved::node("drifted", "7800m", "31Gi"), saved::node("ignores-eviction", "7800m", "30Gi")];
+    let (report, _) = with_configz(nodes.map(|node| of_version(node, "v1.34.0")).into(), configz(), &[]);
+    silent(&report["nodes"][2], "allocatable-mismatch");
     silent(&report["nodes"][0], "allocatable-mismatch");
     fired(&report["nodes"][0], "defaults-dropped", "warning");
     holds(
         &fired(&report["nodes"][1], "allocatable-mismatch", "warning")["message"],
-        "30Gi of memory where its settings give 29Gi",
+        "31Gi of memory where its settings give 29Gi",
     );
 }
 
