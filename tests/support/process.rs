@@ -24,7 +24,7 @@ const INHERITED: [&str; 5] = ["PATH", "TMPDIR", "XDG_CACHE_HOME", "KUBEBUILDER_A
 /// Any program, in an environment that leads to none of the user's clusters, proxies or settings.
 pub fn clean(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
-    command.env_clear().env("HOME", "/dev/null/home").stdin(Stdio::null());
+    command.env_clear().env("HOME", concat!(env!("CARGO_TARGET_TMPDIR"), "/home")).stdin(Stdio::null());
     command.envs(std::env::home_dir().map(|home| ("XDG_CACHE_HOME", home.join(".cache"))));
     command.envs(std::env::vars_os().filter(|(name, _)| INHERITED.iter().any(|inherited| name == inherited)));
     command
