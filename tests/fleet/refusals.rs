@@ -14,7 +14,7 @@ fn it_stops_before_the_first_node_and_says_why() {
     refused(fleet(&cluster, &["--nodes=-3"]), "--nodes: \"-3\"");
     refused(fleet(&cluster, &["--nodes=3", "--shard=2/2"]), "is not a shard");
     refused(fleet(&cluster, &["--nodes=3", "--address-range=192.0.2.0/30"]), "no room");
-    refused(fleet_as(&cluster, &cluster.node_kubeconfig("sim-0").unwrap(), &["--nodes=3"]), "may not list nodes");
+    refused(fleet_as(&cluster, &cluster.node_kubeconfig("sim-0").unwrap(), &["--nodes=3"]), "delete nodes");
     let mut unnamed = nodeling(["fleet", "--nodes=3"]);
     unnamed.env("KUBECONFIG", cluster.kubeconfig());
     refused(unnamed, "no cluster is named");
