@@ -32,6 +32,8 @@ pub fn run(scores: &mut Scores) {
         "whenUnsatisfiable": "DoNotSchedule",
         "labelSelector": peers,
     }]);
+    // No controller is there to take the not-ready taint off.
+    pod["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
     cluster.create(bare::PODS, pod);
     compare(scores, &cluster, &["explain", &format!("web-{POD_COUNT}"), "-o=json"], &[NODES, "/api/v1/pods"]);
 }
