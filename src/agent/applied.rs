@@ -11,10 +11,8 @@ use serde_json::{Value, json};
 use super::Spec;
 use super::live::LiveNode;
 use crate::model::names::{ARCH_LABEL, Labels, OS_LABEL};
-use crate::model::node::{self, DEFAULT_ANNOTATION, GUARD_LABEL};
+use crate::model::node::{self, APPLIED_ANNOTATION, DEFAULT_ANNOTATION, GUARD_LABEL};
 use crate::model::taint::Taint;
-
-pub const ANNOTATION: &str = "nodeling/applied";
 
 /// Keys to set, and with `None` to remove.
 pub type Edits = BTreeMap<String, Option<String>>;
@@ -36,7 +34,11 @@ pub struct Applied {
 
 impl Applied {
     pub fn on(live: &LiveNode) -> Self {
-        live.metadata.annotations.get(ANNOTATION).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+        live.metadata
+            .annotations
+            .get(APPLIED_ANNOTATION)
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default()
     }
 
     pub fn wanted(spec: &Spec) -> Self {
@@ -73,7 +75,7 @@ impl Applied {
         if !self.taint_change(spec, live).is_empty() {
             wanted.taints.clone_from(&self.taints);
         }
-        annotations.insert(ANNOTATION.to_owned(), Some(wanted.to_text()));
+        annotations.insert(APPLIED_ANNOTATION.to_owned(), Some(wanted.to_text()));
         labels.retain(|key, value| held.labels.get(key) != value.as_ref());
         annotations.retain(|key, value| held.annotations.get(key) != value.as_ref());
         (labels, annotations)

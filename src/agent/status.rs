@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::Spec;
-use super::applied::{self, Applied};
+use super::applied::Applied;
 use super::live::LiveNode;
 use crate::model::condition::{Condition, READY};
 use crate::model::event::{Event, Subject};
@@ -17,7 +17,7 @@ use crate::model::resources::{HUGE_PAGES_PREFIX, Resources, STORAGE, is_extended
 /// A whole Node, status included, so that one write makes it Ready.
 pub fn new_node(spec: &Spec, conditions: &[Condition], now: Timestamp) -> Value {
     let mut object = node::describe(&spec.machine, &spec.policy, &spec.allocation);
-    object["metadata"]["annotations"][applied::ANNOTATION] = json!(Applied::wanted(spec).to_text());
+    object["metadata"]["annotations"][node::APPLIED_ANNOTATION] = json!(Applied::wanted(spec).to_text());
     object["status"]["nodeInfo"] = json!(node_info(spec));
     object["status"]["conditions"] = dated(conditions, &LiveNode::default(), now);
     object

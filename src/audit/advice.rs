@@ -7,10 +7,8 @@ use super::fix::Edit;
 use crate::config::settings::Key;
 use crate::host::usage::Consumption;
 use crate::model::profile::{Instance, Profile};
-use crate::model::quantity::Quantity;
-use crate::model::resources::{CPU, MEMORY, PODS, amount_of, readable_bytes};
+use crate::model::resources::{CPU, MEMORY, MI, PODS, amount_of, from_units, readable_bytes, to_units};
 
-pub const MI: u64 = 1 << 20;
 /// Pods should keep nine tenths of the CPU.
 pub const CPU_LIMIT_DIVISOR: u64 = 10;
 /// Less uptime than this has not seen the weekly jobs, so it is no ground for reserving less.
@@ -53,21 +51,13 @@ impl Split {
 
     pub fn edits(self, resource: &str) -> [Edit; 2] {
         [(Key::SystemReserved, self.system), (Key::KubeReserved, self.kubernetes)]
-            .map(|(setting, units)| Edit::entry(setting, resource, quantity(resource, units)))
+            .map(|(setting, units)| Edit::entry(setting, resource, from_units(resource, units)))
     }
-}
-
-pub fn units(resource: &str, amount: Quantity) -> u64 {
-    if resource == CPU { amount.whole_millis() } else { amount.whole() }
-}
-
-pub fn quantity(resource: &str, units: u64) -> Quantity {
-    if resource == CPU { Quantity::millis(units) } else { Quantity::bytes(units) }
 }
 
 pub fn reserved(facts: &Facts, resource: &str) -> Split {
     let terms = facts.allocation.of(resource);
-    Split { system: units(resource, terms.system_reserved), kubernetes: units(resource, terms.kube_reserved) }
+    Split { system: to_units(resource, terms.system_reserved), kubernetes: to_units(resource, terms.kube_reserved) }
 }
 
 /// What was measured outside the pods, where anything was.
@@ -121,8 +111,8 @@ fn with_headroom(resource: &str, used: Split) -> Split {
 /// By size, or by use where that is more; never so much that the kubelet would refuse it.
 pub fn need(facts: &Facts, resource: &str) -> Split {
     let terms = facts.allocation.of(resource);
-    let room = units(resource, terms.capacity.less(terms.huge_pages)) / 10 * 9;
-    let room = room.checked_sub(units(resource, terms.eviction)).unwrap_or(room);
+    let room = to_units(resource, terms.capacity.less(terms.huge_pages)) / 10 * 9;
+    let room = room.checked_sub(to_units(resource, terms.eviction)).unwrap_or(room);
     let step = if resource == CPU { 1 } else { MI };
     let need = by_size(facts, resource).at_least(with_headroom(resource, used(facts, resource).unwrap_or_default()));
     need.within(room).map(|units| units / step * step)

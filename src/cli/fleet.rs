@@ -6,12 +6,13 @@ use std::process::ExitCode;
 use super::settings::{Flags, Selection};
 use super::{block_on, logging, output};
 use crate::cluster::Api;
-use crate::config::document::{Document, MIB};
+use crate::config::document::Document;
 use crate::config::fleet::{self as description, Draft, POOL_KEYS, Pool};
 use crate::config::settings::{Defaults, Key, resolve};
 use crate::error::{Error, Result};
 use crate::fleet::{self, Options, Shard};
 use crate::model::Invalid;
+use crate::model::resources::MI;
 use crate::model::text::quoted;
 use crate::signals::Signals;
 
@@ -118,7 +119,7 @@ impl Args {
         })?;
         each("--register-with-taints", &self.register_with_taints, |text| draft.add_taint(text))?;
         match &self.file {
-            Some(path) => description::read(&Document::read(path, 4 * MIB)?, &self.pool.layer(), &draft),
+            Some(path) => description::read(&Document::read(path, 4 * MI)?, &self.pool.layer(), &draft),
             None => Ok(vec![draft.finish(&[self.pool.layer()], "the pool in the flags")?]),
         }
     }

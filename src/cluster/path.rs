@@ -1,24 +1,17 @@
 //! API paths, in which a name is always exactly one segment.
 
-use std::fmt::Write;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/pods";
 pub const NAMESPACES: &str = "/api/v1/namespaces";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// Text as one path segment or one query value.
 pub fn escape(text: &str) -> String {
     let only_dots = text.bytes().all(|byte| byte == b'.');
-    let mut escaped = String::with_capacity(text.len());
-    for byte in text.bytes() {
-        if byte.is_ascii_alphanumeric() || (b"-_.".contains(&byte) && !only_dots) {
-            escaped.push(byte.into());
-        } else {
-            let _ = write!(escaped, "%{byte:02X}");
-        }
-    }
-    escaped
+    utf8_percent_encode(text, if only_dots { NON_ALPHANUMERIC } else { ESCAPED }).to_string()
 }
 
 pub fn node(name: &str) -> String {

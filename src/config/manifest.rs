@@ -5,13 +5,14 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::document::{Document, MIB, Tree};
+use super::document::{Document, Tree};
 use crate::error::{Error, Result};
 use crate::model::pod::{Metadata, Pod, Spec, Status};
+use crate::model::resources::MI;
 use crate::model::text::{nearest, printable, quoted};
 
 /// Enough for `kubectl get pods -A -o json` of a large cluster.
-const LARGEST_FILE: u64 = 1024 * MIB;
+const LARGEST_FILE: u64 = 1024 * MI;
 /// Other kinds count too if they have a pod template in the usual place, but these must have one.
 const WORKLOAD_KINDS: [&str; 8] =
     ["CronJob", "DaemonSet", "Deployment", "Job", "PodTemplate", "ReplicaSet", "ReplicationController", "StatefulSet"];

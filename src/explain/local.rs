@@ -7,11 +7,9 @@ use crate::model::fit::{Demand, HostPort, Rejection, Shortfall, Site, admission}
 use crate::model::names::OS_LABEL;
 use crate::model::pod::{NodeTerm, Pod};
 use crate::model::quantity::Quantity;
-use crate::model::resources::{PODS, is_bytes, readable};
+use crate::model::resources::{MI, PODS, is_bytes, readable};
 use crate::model::signal::Pressure;
 use crate::model::text::counted;
-
-const MIB: u64 = 1 << 20;
 
 pub fn by_scheduler(pod: &Pod, demand: &Demand, node: &Node, tenants: &Tenants<'_>) -> Vec<Reason> {
     let mut reasons = taints::barring(&pod.spec, node);
@@ -106,7 +104,7 @@ fn lacking(short: &Shortfall, node: &Node) -> Reason {
 /// A request that can be typed and is sure to fit, which a rounded figure is not.
 fn within_free(short: &Shortfall) -> Quantity {
     let free = short.free();
-    short.quantity(if is_bytes(&short.resource) && free >= MIB { free - free % MIB } else { free })
+    short.quantity(if is_bytes(&short.resource) && free >= MI { free - free % MI } else { free })
 }
 
 fn port_taken(port: &HostPort, node: &Node, tenants: &Tenants<'_>) -> Reason {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 
 use crate::config::manifest::Workload;
+use crate::model::condition::Reported;
 use crate::model::fit::{Demand, Load};
 use crate::model::names::{HOSTNAME_LABEL, Labels};
 use crate::model::pod::{Metadata, Pod, PodTerm};
@@ -50,16 +51,7 @@ pub struct NodeSpec {
 #[serde(default)]
 pub struct NodeStatus {
     pub allocatable: Resources,
-    conditions: Vec<Condition>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Condition {
-    #[serde(rename = "type")]
-    kind: String,
-    pub status: String,
-    pub message: String,
+    conditions: Vec<Reported>,
 }
 
 /// What is kept of a pod that is already on a node.
@@ -89,7 +81,7 @@ impl Node {
         self.labels().get(key).map(String::as_str)
     }
 
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+    pub fn condition(&self, kind: &str) -> Option<&Reported> {
         self.status.conditions.iter().find(|condition| condition.kind == kind)
     }
 }

@@ -7,7 +7,7 @@ use super::reason::{NODE_NAME, Reason};
 use super::{Explanation, Verdict};
 use crate::model::pod::Phase;
 use crate::model::resources::{CPU, MEMORY, readable};
-use crate::model::text::counted;
+use crate::model::text::{counted, some_of};
 use crate::report::{Document, Table, Tone};
 
 /// How much is shown before the rest is only counted.
@@ -120,10 +120,8 @@ fn grouped<'a, Key: Hash + Eq + Clone>(
 
 impl Page {
     fn names(&mut self, nodes: &[&Verdict]) -> String {
-        let shown = nodes.iter().take(self.limits.names).map(|node| node.name.as_str()).collect::<Vec<_>>().join(", ");
-        let more = nodes.len().saturating_sub(self.limits.names);
-        self.abridged |= more > 0;
-        if more > 0 { format!("{shown} and {more} more") } else { shown }
+        self.abridged |= nodes.len() > self.limits.names;
+        some_of(&nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>(), self.limits.names)
     }
 
     /// How many nodes there are in the groups past a limit.

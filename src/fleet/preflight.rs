@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::census::Census;
 use crate::cluster::{Api, ApiError};
 use crate::error::{Error, Result};
+use crate::model::text::some_of;
 
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const NAMES_SHOWN: usize = 3;
@@ -69,21 +70,14 @@ pub fn check_cluster(census: &Census, allow_real_cluster: bool) -> Result<()> {
         return Err(Error::input(format!(
             "this cluster has real kubelets ({}), and simulated nodes run no containers; use a test cluster such as \
              nodeling sandbox, or pass --allow-real-cluster",
-            some_of(&census.kubelets)
+            some_of(&census.kubelets, NAMES_SHOWN)
         )));
     }
     if !census.in_the_way.is_empty() {
         return Err(Error::input(format!(
             "the cluster has Nodes under this fleet's names that no fleet made ({}); use another name prefix",
-            some_of(&census.in_the_way)
+            some_of(&census.in_the_way, NAMES_SHOWN)
         )));
     }
     Ok(())
-}
-
-fn some_of(names: &[String]) -> String {
-    match names.split_at_checked(NAMES_SHOWN) {
-        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
 }

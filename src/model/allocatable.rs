@@ -11,6 +11,15 @@ use super::signal::Signal;
 /// The only resources that the kubelet lets anyone reserve.
 pub const RESERVABLE: [&str; 4] = [CPU, MEMORY, STORAGE, PID];
 
+/// The signal whose hard threshold comes out of a resource's allocatable, if any does.
+pub fn eviction_signal(resource: &str) -> Option<Signal> {
+    match resource {
+        MEMORY => Some(Signal::Memory),
+        STORAGE => Some(Signal::NodeFs),
+        _ => None,
+    }
+}
+
 /// The settings that capacity and allocatable depend on, besides the hard thresholds.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sizing {
@@ -105,18 +114,18 @@ impl Allocation {
     /// For a running node whose hardware shrank: allocatable stops at zero.
     pub fn unchecked(hardware: &Hardware, sizing: &Sizing, hard: &Thresholds) -> Self {
         let plain = |capacity: Quantity| Terms { capacity, ..Terms::default() };
-        let in_bytes = |name: &str, capacity: u64, signal: Signal| Terms {
+        let in_bytes = |name: &str, capacity: u64| Terms {
             system_reserved: amount_of(&sizing.system_reserved, name),
             kube_reserved: amount_of(&sizing.kube_reserved, name),
-            eviction: hard
-                .get(&signal)
+            eviction: eviction_signal(name)
+                .and_then(|signal| hard.get(&signal))
                 .filter(|_| !sizing.ignore_eviction)
                 .map_or(Quantity::ZERO, |threshold| threshold.of(capacity)),
             ..plain(Quantity::bytes(capacity))
         };
         let mut terms: BTreeMap<String, Terms> =
             sizing.extended.iter().map(|(name, amount)| (name.clone(), plain(*amount))).collect();
-        let mut memory = in_bytes(MEMORY, hardware.memory, Signal::Memory);
+        let mut memory = in_bytes(MEMORY, hardware.memory);
         for (size, count) in &hardware.huge_pages {
             let size = Quantity::bytes(*size);
             memory.huge_pages += size * *count;
@@ -126,7 +135,7 @@ impl Allocation {
         terms.insert(CPU.to_owned(), cpu_terms(hardware, sizing));
         terms.insert(PODS.to_owned(), plain(Quantity::count(pod_limit(hardware, sizing))));
         if let Some(storage) = hardware.storage.filter(|_| sizing.report_storage) {
-            terms.insert(STORAGE.to_owned(), in_bytes(STORAGE, storage, Signal::NodeFs));
+            terms.insert(STORAGE.to_owned(), in_bytes(STORAGE, storage));
         }
         Self { terms }
     }

@@ -47,3 +47,13 @@ impl Condition {
         self.status == "True"
     }
 }
+
+/// A condition as a Node holds it, whoever wrote it.
+#[derive(Debug, Clone, Default, serde::Deserialize)]
+#[serde(default)]
+pub struct Reported {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub message: String,
+}

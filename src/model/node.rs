@@ -18,6 +18,8 @@ pub const GUARD_TAINT: &str = "nodeling/no-runtime";
 pub const GUARD_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const DEFAULT_ANNOTATION: (&str, &str) = ("volumes.kubernetes.io/controller-managed-attach-detach", "true");
+/// Holds the settings last applied to the Node.
+pub const APPLIED_ANNOTATION: &str = "nodeling/applied";
 const NODE_IP_ANNOTATION: &str = "alpha.kubernetes.io/provided-node-ip";
 const VERSION_MARK: &str = "+nodeling";
 const OUR_VERSION: &str = env!("CARGO_PKG_VERSION");

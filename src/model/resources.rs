@@ -11,6 +11,9 @@ pub const PODS: &str = "pods";
 pub const PID: &str = "pid";
 pub const HUGE_PAGES_PREFIX: &str = "hugepages-";
 
+pub const MI: u64 = 1 << 20;
+pub const GI: u64 = 1 << 30;
+
 /// Amounts by resource name, as in a Node's capacity or a container's requests.
 pub type Resources = BTreeMap<String, Quantity>;
 
@@ -35,6 +38,19 @@ pub fn is_bytes(name: &str) -> bool {
 /// A resource such as `nvidia.com/gpu`, which Kubernetes counts without knowing what it is.
 pub fn is_extended(name: &str) -> bool {
     name.contains('/') && !name.contains("kubernetes.io/") && !name.starts_with("requests.")
+}
+
+/// As the scheduler counts: millicores of CPU, and whole units of everything else.
+pub fn to_units(name: &str, amount: Quantity) -> u64 {
+    if name == CPU { amount.whole_millis() } else { amount.whole() }
+}
+
+pub fn from_units(name: &str, units: u64) -> Quantity {
+    match name {
+        CPU => Quantity::millis(units),
+        _ if is_bytes(name) => Quantity::bytes(units),
+        _ => Quantity::count(units),
+    }
 }
 
 /// Bytes to two decimals at most, such as `6.1Gi`; anything else exactly.

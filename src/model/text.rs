@@ -1,6 +1,6 @@
 //! Other people's text in our messages.
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 
 const LONGEST_QUOTE: usize = 100;
 
@@ -66,6 +66,29 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// `a`, `a and b`, `a, b and c`.
+pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// `a, b, c`, or past the limit `a, b and 7 more`.
+pub fn some_of(names: &[impl Borrow<str>], limit: usize) -> String {
+    match names.split_at_checked(limit) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+/// Text that a shell takes as one word and does not expand.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_.,=/%:+".contains(character);
+    if text.chars().all(is_plain) { text.to_owned() } else { format!("'{}'", printable(text).replace('\'', r"'\''")) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -85,5 +108,11 @@ mod tests {
     fn suggests_only_what_is_close() {
         assert_eq!(nearest("max_pod", ["max-pods", "node-ip"]), Some("max-pods"));
         assert_eq!(suggest("banana", &["cpu", "memory"]), "use one of cpu, memory");
+    }
+
+    #[test]
+    fn a_shell_word_is_quoted_only_if_it_must_be() {
+        assert_eq!(shell_word("/tmp/a-1.x"), "/tmp/a-1.x");
+        assert_eq!(shell_word("/it's $HOME"), r"'/it'\''s $HOME'");
     }
 }

@@ -4,8 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::workload::{ADDRESSES, VOLUMES, Workload};
 use crate::error::{Error, Result};
-use crate::model::quantity::Quantity;
-use crate::model::resources::{CPU, MEMORY, PODS, Resources, amount_of, is_bytes};
+use crate::model::resources::{CPU, MEMORY, PODS, Resources, amount_of, to_units};
 
 const MOST_SHAPES: usize = 10_000;
 const MOST_RESOURCES: usize = 100;
@@ -75,7 +74,7 @@ impl<'a> Demand<'a> {
     }
 
     pub fn row(&self, amounts: &Resources) -> Vec<u64> {
-        self.limits.iter().map(|limit| units(limit, amount_of(amounts, limit))).collect()
+        self.limits.iter().map(|limit| to_units(limit, amount_of(amounts, limit))).collect()
     }
 
     pub fn everything(&self) -> Vec<Batch> {
@@ -88,18 +87,5 @@ impl<'a> Demand<'a> {
             batches.iter().map(|batch| self.shapes[batch.shape].needs[limit] as f64 * batch.pods as f64).sum()
         };
         (0..self.limits.len()).map(of).collect()
-    }
-}
-
-/// As the scheduler counts: millicores of CPU, and whole units of the rest.
-pub fn units(limit: &str, amount: Quantity) -> u64 {
-    if limit == CPU { amount.whole_millis() } else { amount.whole() }
-}
-
-pub fn quantity(limit: &str, units: u64) -> Quantity {
-    match limit {
-        CPU => Quantity::millis(units),
-        _ if is_bytes(limit) => Quantity::bytes(units),
-        _ => Quantity::count(units),
     }
 }

@@ -1,12 +1,12 @@
 //! Nodes of one size, and the pods on them.
 
 use super::Floor;
-use super::demand::{Batch, Demand, quantity};
+use super::demand::{Batch, Demand};
 use super::packing::{Group, Packing};
 use super::room::{Room, fitting};
 use super::size::Size;
 use crate::model::quantity::Quantity;
-use crate::model::resources::amount_of;
+use crate::model::resources::{amount_of, from_units};
 
 #[derive(Clone)]
 pub struct Pool<'a> {
@@ -85,7 +85,7 @@ impl<'a> Pool<'a> {
         let split = |(index, limit): (usize, &'a str)| {
             let terms = self.size().allocation.of(limit);
             let over_nodes = |amount: &dyn Fn(&Group, &Group) -> u64| {
-                groups.iter().map(|(group, full)| quantity(limit, amount(group, full)) * group.nodes).sum()
+                groups.iter().map(|(group, full)| from_units(limit, amount(group, full)) * group.nodes).sum()
             };
             let split = Split {
                 capacity: terms.capacity * self.nodes,

@@ -1,10 +1,10 @@
 //! What a node of one size has left for pods once its DaemonSets are on it.
 
-use super::demand::{Demand, Shape, quantity};
+use super::demand::{Demand, Shape};
 use super::size::Size;
 use super::workload::{ADDRESSES, VOLUMES, Workload};
 use crate::model::quantity::Quantity;
-use crate::model::resources::{PODS, Resources, add_to, amount_of};
+use crate::model::resources::{PODS, Resources, add_to, amount_of, from_units};
 
 #[derive(Clone)]
 pub struct Room<'a> {
@@ -64,7 +64,7 @@ impl<'a> Room<'a> {
         }
         let short = demand.limits.iter().enumerate().filter_map(|(index, limit)| {
             let missing = shape.needs[index].saturating_sub(self.free[index]).saturating_add(self.overdrawn[index]);
-            (missing > 0).then(|| (limit.to_string(), quantity(limit, missing)))
+            (missing > 0).then(|| (limit.to_string(), from_units(limit, missing)))
         });
         let cause = match (&self.size.impossible, shape.first.refuses(&self.size.labels)) {
             (Some(why), _) => Cause::Impossible(why.to_string()),

@@ -11,7 +11,7 @@ use crate::model::pod::{NodeTerm, Pod, PodTerm, WhenUnsatisfiable};
 use crate::model::profile::Instance;
 use crate::model::quantity::Quantity;
 use crate::model::resources::{CPU, HUGE_PAGES_PREFIX, MEMORY, PODS, Resources, STORAGE, is_extended};
-use crate::model::text::{counted, quoted, suggest};
+use crate::model::text::{counted, quoted, some_of, suggest};
 
 /// Two things that pods use up as they do resources, though a Node does not list them.
 pub const ADDRESSES: &str = "pod-cidr";
@@ -194,9 +194,9 @@ impl Workloads {
             (mirrors > 0).then(|| {
                 format!("Left out: {}. Give any that every node runs with --daemonset.", counted(mirrors, "static pod"))
             }),
-            ruled.first().map(|first| {
-                let others = if ruled.len() > 1 { format!(" and {} more", ruled.len() - 1) } else { String::new() };
-                format!("Rules about zones, other pods and your own node labels are taken to be met ({first}{others}).")
+            (!ruled.is_empty()).then(|| {
+                let whose = some_of(&ruled, 1);
+                format!("Rules about zones, other pods and your own node labels are taken to be met ({whose}).")
             }),
         ];
         Self { notes: notes.into_iter().flatten().collect(), ..all }

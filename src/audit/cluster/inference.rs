@@ -6,12 +6,12 @@ use crate::audit::{Facts, Stack};
 use crate::config::document::Tree;
 use crate::config::foreign::nodes::Node;
 use crate::config::settings::{Key, Layer};
+use crate::model::allocatable::eviction_signal;
 use crate::model::eviction::{Eviction, Threshold};
 use crate::model::machine::Hardware;
 use crate::model::profile::{self, Instance, MOST_CPUS};
 use crate::model::quantity::Quantity;
 use crate::model::resources::{CPU, HUGE_PAGES_PREFIX, MEMORY, PODS, Resources, STORAGE, amount_of};
-use crate::model::signal::Signal;
 
 pub fn hardware(node: &Node) -> Hardware {
     let capacity = &node.status.capacity;
@@ -59,11 +59,11 @@ pub fn stack(node: &Node, hardware: &Hardware, preview: &[String]) -> Stack {
     let mut hard = usual.as_ref().map_or_else(|| Eviction::default().hard, |usual| usual.hard.clone());
     let huge_pages = hardware.huge_pages.iter().map(|(size, count)| Quantity::bytes(*size) * *count).sum();
     let mut reserved = Resources::new();
-    for (resource, signal) in [(CPU, None), (MEMORY, Some(Signal::Memory)), (STORAGE, Some(Signal::NodeFs))] {
+    for resource in [CPU, MEMORY, STORAGE] {
         let Some((total, left)) = capacity.get(resource).zip(allocatable.get(resource)) else { continue };
         let set_aside = if resource == MEMORY { huge_pages } else { Quantity::ZERO };
         let mut held = total.less(*left + set_aside);
-        if let Some((signal, threshold)) = signal.and_then(|signal| hard.remove_entry(&signal)) {
+        if let Some((signal, threshold)) = eviction_signal(resource).and_then(|signal| hard.remove_entry(&signal)) {
             let amount = threshold.of(total.whole());
             let fitting = if amount <= held { threshold } else { Threshold::absolute(held) };
             hard.extend((!held.is_zero()).then_some((signal, fitting)));

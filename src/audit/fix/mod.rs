@@ -4,7 +4,7 @@ mod spelling;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::spelling::{Home, Syntax, map_flag, shell_word};
+pub use self::spelling::{Home, Syntax, map_flag};
 use super::finding::{Finding, Problem};
 use super::setup::Setup;
 use crate::config::settings::Key;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use super::Value;
 use crate::config::settings::{Key, Shape};
-use crate::model::text::printable;
+use crate::model::text::{printable, shell_word};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Syntax {
@@ -60,12 +60,6 @@ impl Home {
 /// One line whatever the text, so that nothing in a file's name is pasted as a setting or a command.
 pub(super) fn comment(text: &str) -> String {
     format!("# {}", printable(text))
-}
-
-/// Text that a shell takes as one word and does not expand.
-pub fn shell_word(text: &str) -> String {
-    let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_.,=/%:+".contains(character);
-    if text.chars().all(is_plain) { text.to_owned() } else { format!("'{}'", printable(text).replace('\'', r"'\''")) }
 }
 
 /// JSON's strings are also YAML's and TOML's.

@@ -6,7 +6,7 @@ use super::{Length, shown};
 use crate::audit::{Audit, Audited, Finding, Rule, Shape};
 use crate::model::quantity::Quantity;
 use crate::model::resources::{CPU, MEMORY, PODS, amount_of, readable};
-use crate::model::text::counted;
+use crate::model::text::{counted, some_of};
 use crate::report::capacity::{self, DIVIDED};
 use crate::report::{Cell, Chart, Document, Fill, Severity, Table, Tone, percent};
 
@@ -162,8 +162,7 @@ fn by_variant(document: &mut Document, cases: &[Case], shapes: &[Shape], limits:
         }
         let mut names: Vec<&str> = cases.iter().map(|(node, _)| node.name.as_str()).collect();
         names.dedup();
-        let more = names.drain(limits.names.min(names.len())..).count();
-        entry.details.push(names.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() });
+        entry.details.push(some_of(&names, limits.names));
         if others > 0 && index + 1 == listed {
             entry
                 .details

@@ -13,7 +13,7 @@ use crate::audit::{Audit, Audited, Facts, Finding, Scope};
 use crate::host::usage::{Consumption, Measured, Stall};
 use crate::model::allocatable::Terms;
 use crate::model::quantity::Quantity;
-use crate::model::resources::{CPU, MEMORY, PID, PODS, Resources, STORAGE, amount_of};
+use crate::model::resources::{CPU, MEMORY, PID, PODS, Resources, STORAGE, amount_of, from_units};
 use crate::report::capacity::DIVIDED;
 use crate::report::{Severity, Table};
 
@@ -104,7 +104,7 @@ fn of_host(facts: &Facts, scope: &Scope) -> Option<Value> {
     let Scope::Host { instance } = scope else { return None };
     let advised = |part: fn(Split) -> u64| -> Amounts {
         [CPU, MEMORY]
-            .map(|resource| (resource, advice::quantity(resource, part(advice::recommended(facts, resource)))))
+            .map(|resource| (resource, from_units(resource, part(advice::recommended(facts, resource)))))
             .into()
     };
     let providers = providers(facts, instance)

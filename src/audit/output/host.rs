@@ -9,7 +9,7 @@ use crate::host::usage::{Consumption, Measured, Stall};
 use crate::model::allocatable::Allocation;
 use crate::model::duration;
 use crate::model::profile::{Instance, Profile};
-use crate::model::resources::{CPU, MEMORY, PODS, STORAGE, readable, readable_bytes};
+use crate::model::resources::{CPU, MEMORY, PODS, STORAGE, from_units, readable, readable_bytes, to_units};
 use crate::report::{Bar, Cell, Chart, Document, Fill, Table, Tone, capacity, percent};
 
 /// Keeps a file of ten thousand faults from taking time by the square.
@@ -89,7 +89,7 @@ fn rough(time: Duration) -> String {
 }
 
 fn amount(resource: &str, units: u64) -> String {
-    readable(resource, advice::quantity(resource, units))
+    readable(resource, from_units(resource, units))
 }
 
 fn use_chart(facts: &Facts) -> Chart {
@@ -111,7 +111,7 @@ fn use_table(facts: &Facts, measured: &Measured) -> Table {
     let columns = ["Used by", "Memory", "out of", "Peak", "CPU", "out of", "PIDs", "Swap", "OOM kills"];
     let mut table = Table::new(columns).numeric(1..);
     let [memory, cpu] = [MEMORY, CPU].map(|resource| advice::reserved(facts, resource));
-    let for_pods = |resource| advice::units(resource, facts.allocation.of(resource).allocatable());
+    let for_pods = |resource| to_units(resource, facts.allocation.of(resource).allocatable());
     let groups = [
         ("system", &measured.system, memory.system, cpu.system),
         ("Kubernetes", &measured.kubernetes, memory.kubernetes, cpu.kubernetes),
@@ -176,8 +176,8 @@ fn comparison(facts: &Facts, instance: &Instance) -> Table {
     let mut advised = facts.allocation.clone();
     for (resource, terms) in advised.terms.iter_mut().filter(|(name, _)| [CPU, MEMORY].contains(&name.as_str())) {
         let split = advice::recommended(facts, resource);
-        terms.system_reserved = advice::quantity(resource, split.system);
-        terms.kube_reserved = advice::quantity(resource, split.kubernetes);
+        terms.system_reserved = from_units(resource, split.system);
+        terms.kube_reserved = from_units(resource, split.kubernetes);
     }
     row("recommended", Tone::Strong, &advised);
     for (provider, allocation) in providers(facts, instance) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::data::TERMS;
 use crate::audit::{Audit, Audited, Scope, advice};
-use crate::model::resources::{CPU, MEMORY, Resources};
+use crate::model::resources::{CPU, MEMORY, Resources, from_units};
 use crate::model::text::printable;
 use crate::report::Severity;
 use crate::report::capacity::DIVIDED;
@@ -76,7 +76,7 @@ fn withheld(node: &Audited) -> Vec<Sample<'_>> {
 fn split(of: impl Fn(&str) -> Option<advice::Split>) -> Vec<Sample<'static>> {
     let parts = |(resource, split): (&'static str, advice::Split)| {
         [("systemReserved", split.system), ("kubeReserved", split.kubernetes)].map(|(part, units)| {
-            (vec![("resource", resource), ("part", part)], advice::quantity(resource, units).approximate())
+            (vec![("resource", resource), ("part", part)], from_units(resource, units).approximate())
         })
     };
     [CPU, MEMORY].into_iter().filter_map(|resource| Some((resource, of(resource)?))).flat_map(parts).collect()

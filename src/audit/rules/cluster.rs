@@ -1,15 +1,15 @@
 //! What a Node's own report, its peers and its pods say about it.
 
-use super::listed;
 use crate::audit::advice;
 use crate::audit::facts::Facts;
 use crate::audit::finding::{Problem, Rule};
-use crate::audit::fix::{Edit, Value, shell_word};
+use crate::audit::fix::{Edit, Value};
 use crate::config::foreign::nodes::Node;
 use crate::config::settings::Key;
 use crate::model::quantity::Quantity;
 use crate::model::resources::{CPU, MEMORY, PODS, Resources, STORAGE, amount_of, readable};
 use crate::model::signal::Pressure;
+use crate::model::text::{listed, shell_word};
 use crate::report::Severity;
 
 /// Machines of one type differ a little in size, and so in what a percentage withholds.

@@ -1,12 +1,12 @@
 //! PIDs, logs and addresses: what pods can run out of besides CPU and memory.
 
-use crate::audit::advice::{self, MI};
+use crate::audit::advice::{self};
 use crate::audit::facts::Facts;
 use crate::audit::finding::{Problem, Rule};
 use crate::audit::fix::{Edit, Value};
 use crate::config::settings::Key;
 use crate::model::quantity::Quantity;
-use crate::model::resources::{PID, PODS, STORAGE, amount_of};
+use crate::model::resources::{MI, PID, PODS, STORAGE, amount_of};
 use crate::model::signal::Signal;
 use crate::report::Severity;
 

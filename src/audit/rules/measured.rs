@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use super::listed;
 use crate::audit::advice;
 use crate::audit::facts::Facts;
 use crate::audit::finding::{Problem, Rule};
-use crate::audit::fix::{Edit, Value, shell_word};
+use crate::audit::fix::{Edit, Value};
 use crate::audit::setup::Setup;
 use crate::config::settings::Key;
 use crate::host::usage::{Measured, Stall};
-use crate::model::resources::{CPU, MEMORY, readable, readable_bytes};
-use crate::model::text::{counted, quoted};
+use crate::model::resources::{CPU, MEMORY, from_units, readable, readable_bytes};
+use crate::model::text::{counted, listed, quoted, shell_word};
 use crate::report::{Severity, percent};
 
 /// Percentages of time: of the last five minutes, and of the time since boot.
@@ -30,7 +29,7 @@ pub fn judge(facts: &Facts) -> Vec<Problem> {
 
 fn use_above_reserved(facts: &Facts, measured: &Measured, resource: &str) -> Option<Problem> {
     let (used, reserved) = (advice::used(facts, resource)?, advice::reserved(facts, resource));
-    let shown = |units| readable(resource, advice::quantity(resource, units));
+    let shown = |units| readable(resource, from_units(resource, units));
     let message = format!(
         "The system uses {} of {resource} and the Kubernetes daemons {}, but {} is reserved for the two.",
         shown(used.system),

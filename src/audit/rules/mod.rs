@@ -26,12 +26,3 @@ pub fn judge(facts: &Facts) -> Vec<Problem> {
     problems.extend(facts.setup.faults.iter().cloned());
     problems
 }
-
-/// `a`, `a and b`, `a, b and c`.
-pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    match items.split_last() {
-        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
-        _ => items.concat(),
-    }
-}

@@ -1,6 +1,6 @@
 //! Is the right amount kept from pods?
 
-use crate::audit::advice::{self, CPU_LIMIT_DIVISOR, MI, Split};
+use crate::audit::advice::{self, CPU_LIMIT_DIVISOR, Split};
 use crate::audit::facts::Facts;
 use crate::audit::finding::{Problem, Rule};
 use crate::audit::fix::{Edit, Value};
@@ -9,7 +9,7 @@ use crate::config::settings::Key;
 use crate::model::allocatable::{Allocation, Impossible};
 use crate::model::eviction::Eviction;
 use crate::model::quantity::Quantity;
-use crate::model::resources::{CPU, MEMORY, STORAGE, amount_of, readable_bytes};
+use crate::model::resources::{CPU, MEMORY, MI, STORAGE, amount_of, readable_bytes};
 use crate::model::signal::Signal;
 use crate::report::{Severity, percent};
 

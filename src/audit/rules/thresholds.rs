@@ -1,6 +1,5 @@
 //! Will eviction start in time?
 
-use super::listed;
 use crate::audit::facts::Facts;
 use crate::audit::finding::{Problem, Rule};
 use crate::audit::fix::Edit;
@@ -8,6 +7,7 @@ use crate::config::settings::Key;
 use crate::model::eviction::{Eviction, Threshold};
 use crate::model::quantity::Quantity;
 use crate::model::signal::{Level, Pressure, Signal};
+use crate::model::text::listed;
 use crate::report::{Severity, percent};
 
 /// A signal is near its threshold within one part in this many of its capacity.

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::{Setup, faults, mend};
 use crate::audit::finding::Problem;
 use crate::audit::fix::{Home, Homes, Syntax, map_flag};
-use crate::config::document::{Document, MIB, Tree};
+use crate::config::document::{Document, Tree};
 use crate::config::settings::{self, Defaults, Diagnostic, Key, Kind, Layer, Origin, Resolved, Role};
 use crate::error::Result;
 use crate::model::machine::Hardware;
+use crate::model::resources::MI;
 
 #[derive(Debug, Clone, Default)]
 pub struct Stack {
@@ -165,7 +166,7 @@ impl Stack {
             }
             Origin::File(_) => self.main.clone(),
             Origin::DropIn(place) => {
-                let syntax = Document::read(Path::new(&*place.file), MIB).map(|file| syntax_of(&file));
+                let syntax = Document::read(Path::new(&*place.file), MI).map(|file| syntax_of(&file));
                 Some(Home { syntax: syntax.unwrap_or_default(), place: format!("in {}", place.file) })
             }
             _ => None,

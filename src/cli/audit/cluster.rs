@@ -57,7 +57,7 @@ pub fn audit(args: &Args) -> Result<Audit> {
 
 /// Returns what to call the cluster.
 async fn gather(args: &Args, survey: &mut Survey, notes: &mut Vec<String>) -> Result<String> {
-    let api = Api::for_reader(args.kubeconfig.as_deref(), args.context.as_deref()).await?;
+    let api = args.access.connect().await?;
     let selector = Selector { labels: args.selector.clone().unwrap_or_default(), ..Selector::default() };
     let labels = quoted(&selector.labels);
     api.list(path::NODES, &selector, |node| survey.nodes.push(node)).await.map_err(|error| match error.code() {

@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 
 use super::Gathered;
 use crate::audit::{Problem, Rule, Syntax};
-use crate::config::document::{Document, MIB};
+use crate::config::document::Document;
 use crate::config::foreign::flag_file::{self, FlagFile};
 use crate::config::foreign::wrappers::{self, Unwrapped};
 use crate::config::settings::{Key, Layer, Role, is_toml};
 use crate::error::{Error, Result};
+use crate::model::resources::MI;
 use crate::model::text::counted;
 use crate::report::Severity;
 
-pub const LARGEST_FILE: u64 = 4 * MIB;
+pub const LARGEST_FILE: u64 = 4 * MI;
 pub const OWN_FLAGS: &str = "on the command line";
 
 /// From where a kubelet has a file to where we can open it.

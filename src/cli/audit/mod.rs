@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use super::cluster_flags::ClusterFlags;
 use super::output;
 use super::settings::{Flags, Selection};
 use crate::audit::output::{self as render, Length};
@@ -43,12 +44,8 @@ pub struct Args {
     /// Only the cluster's nodes with these labels, such as pool=web
     #[arg(short = 'l', long, value_name = "LABELS")]
     selector: Option<String>,
-    /// The cluster's kubeconfig [default: $KUBECONFIG, else ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use [default: its current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    access: ClusterFlags,
     /// Do not ask the cluster's kubelets for their settings; use capacity minus allocatable
     #[arg(long)]
     no_configz: bool,
@@ -131,7 +128,7 @@ impl Args {
     /// A flag that does not apply is refused, so that nobody takes the result for what they asked.
     fn check(&self) -> Result<()> {
         let flags = self.settings.layer();
-        let of_cluster = [("--selector", self.selector.is_some()), ("--context", self.context.is_some())];
+        let of_cluster = [("--selector", self.selector.is_some()), ("--context", self.access.context.is_some())];
         if let Some((flag, _)) = of_cluster.iter().find(|(_, given)| *given && !self.cluster) {
             return Err(Error::input(format!("{flag} applies only to a cluster; add --cluster")));
         }
@@ -140,7 +137,7 @@ impl Args {
             Some(key) if !is_host => format!("--{} applies to one host, not to a cluster's nodes", key.name()),
             _ if is_host && self.no_configz => "--no-configz applies only to a cluster; add --cluster".to_owned(),
             // A kubelet's whole command line has one, and may be audited as it stands.
-            _ if is_host && self.kubeconfig.is_some() && !states_settings(&flags) => {
+            _ if is_host && self.access.kubeconfig.is_some() && !states_settings(&flags) => {
                 "--kubeconfig names a cluster; add --cluster to audit it".to_owned()
             }
             _ if self.sample.is_some() && flags.has(Key::HostCapture) => {

@@ -7,7 +7,7 @@ use tempfile::NamedTempFile;
 
 use crate::cluster::kubeconfig;
 use crate::error::{Error, Result};
-use crate::model::text::printable;
+use crate::model::text::{printable, shell_word};
 use crate::sandbox::{CLUSTER_NAME, Sandbox};
 
 /// `--kubeconfig-out`: a private file that appears whole, and goes when this is dropped.
@@ -60,27 +60,10 @@ fn refusal(path: &Path, why: impl std::fmt::Display) -> Error {
 
 /// Valid shell, to paste whole.
 pub fn instructions(summary: &str, kubeconfig: &Path, sandbox: &Sandbox) -> String {
-    let (kubeconfig, programs) = (shell_word(kubeconfig), shell_word(&sandbox.programs_dir()));
+    let [kubeconfig, programs] = [kubeconfig, &sandbox.programs_dir()].map(|path| shell_word(&path.to_string_lossy()));
     format!(
         "# {}\n# Ctrl-C removes it all. To use the cluster and its kubectl from another shell:\n\
          export KUBECONFIG={kubeconfig}\nexport PATH={programs}:\"$PATH\"\n",
         printable(summary)
     )
-}
-
-fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    match text.chars().all(|character| character.is_ascii_alphanumeric() || "/._-".contains(character)) {
-        true => text.into_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_path_stays_one_word() {
-        assert_eq!(super::shell_word("/tmp/a-1.x".as_ref()), "/tmp/a-1.x");
-        assert_eq!(super::shell_word("/it's $HOME".as_ref()), r"'/it'\''s $HOME'");
-    }
 }

@@ -13,12 +13,12 @@ use crate::cli::{fleet, output};
 use crate::cluster::path::NODES;
 use crate::config::settings::{Key, Origin};
 use crate::error::{Error, Result};
+use crate::model::condition::Reported;
+use crate::model::fit::NOT_READY_TAINT;
 use crate::model::resources::{CPU, MEMORY, PODS, readable};
 use crate::model::signal::Pressure;
 use crate::model::text::counted;
 use crate::sandbox::{Sandbox, log_tail};
-
-const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
 struct Offered;
 
@@ -258,23 +258,15 @@ struct Node {
 #[derive(Deserialize)]
 struct Status {
     #[serde(default)]
-    conditions: Vec<Condition>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-    message: String,
+    conditions: Vec<Reported>,
 }
 
 impl Node {
-    fn holding(&self, kind: &str) -> Option<&Condition> {
-        self.status.conditions.iter().find(|condition| condition.r#type == kind && condition.status == "True")
+    fn holding(&self, kind: &str) -> Option<&Reported> {
+        self.status.conditions.iter().find(|condition| condition.kind == kind && condition.status == "True")
     }
 
     fn is_up(&self) -> bool {
-        self.holding("Ready").is_some() && self.spec.taints.iter().flatten().all(|taint| taint.key != NOT_READY)
+        self.holding("Ready").is_some() && self.spec.taints.iter().flatten().all(|taint| taint.key != NOT_READY_TAINT)
     }
 }

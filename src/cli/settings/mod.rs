@@ -9,9 +9,8 @@ use crate::config::capture;
 use crate::config::settings::{Defaults, Key, Kind, Origin, Resolved, Settings, layers, resolve};
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::model::allocatable::{Allocation, Impossible};
+use crate::model::allocatable::{Allocation, Impossible, eviction_signal};
 use crate::model::machine::{Hardware, Machine};
-use crate::model::resources::MEMORY;
 use crate::model::signal::{Pressure, Sample, Signal};
 
 pub type SettingsFlags = Flags<flags::Everything>;
@@ -76,15 +75,6 @@ fn machine(resolved: &Resolved, host: &Host, hardware: Hardware) -> Result<Machi
         })?;
     addresses.external.clone_from(&settings.external_ips);
     Ok(Machine { name, hardware, system: host.system(), addresses, provider_id: settings.provider_id.clone() })
-}
-
-/// The hard threshold that comes out of a resource's allocatable, if any does.
-pub fn eviction_signal(resource: &str) -> Option<Signal> {
-    match resource {
-        MEMORY => Some(Signal::Memory),
-        crate::model::resources::STORAGE => Some(Signal::NodeFs),
-        _ => None,
-    }
 }
 
 fn blame(impossible: &Impossible, resolved: &Resolved) -> Error {

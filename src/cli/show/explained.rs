@@ -2,9 +2,10 @@
 
 use serde::Deserialize;
 
-use crate::cli::settings::{Loaded, eviction_signal};
+use crate::cli::settings::Loaded;
 use crate::config::capture::cpu_list;
 use crate::config::settings::Key;
+use crate::model::allocatable::eviction_signal;
 use crate::model::eviction::Threshold;
 use crate::model::pressure::{Tracker, Verdict};
 use crate::model::quantity::Quantity;

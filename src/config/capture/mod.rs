@@ -5,9 +5,10 @@ mod file;
 
 use std::path::Path;
 
-use super::document::{Document, MIB};
+use super::document::Document;
 use crate::error::{Error, Result};
 use crate::model::machine::{Hardware, SystemInfo};
+use crate::model::resources::MI;
 use crate::model::signal::{Level, Sample, Signal};
 use crate::model::text::quoted;
 
@@ -26,7 +27,7 @@ pub struct Capture {
 }
 
 pub fn load(path: &Path) -> Result<Capture> {
-    read(&Document::read(path, MIB)?)
+    read(&Document::read(path, MI)?)
 }
 
 fn read(document: &Document) -> Result<Capture> {

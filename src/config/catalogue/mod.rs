@@ -5,10 +5,11 @@ mod sheet;
 
 use std::path::Path;
 
-use super::document::{Document, MIB};
+use super::document::Document;
 use crate::error::Result;
 use crate::model::Invalid;
 use crate::model::profile::Instance;
+use crate::model::resources::MI;
 use crate::model::text::{nearest, quoted};
 
 /// The user's types, then the built-in ones.
@@ -30,7 +31,7 @@ impl Catalogue {
     /// Also gives a warning for each thing in the file that was passed over.
     pub fn load(path: &Path) -> Result<(Self, Vec<String>)> {
         let mut catalogue = Self::built_in();
-        let (own, warnings) = sheet::read(&Document::read(path, 16 * MIB)?, &catalogue)?;
+        let (own, warnings) = sheet::read(&Document::read(path, 16 * MI)?, &catalogue)?;
         catalogue.own = own;
         Ok((catalogue, warnings))
     }

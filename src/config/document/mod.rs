@@ -18,7 +18,6 @@ pub use self::tree::{Place, Scalar, Tree};
 use crate::error::{Error, Result};
 use crate::model::resources::readable_bytes;
 
-pub const MIB: u64 = 1 << 20;
 /// Far above the deepest manifest, and the same as the JSON parser's own limit.
 const DEEPEST: usize = 128;
 

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::model::resources::MI;
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -37,7 +38,7 @@ fn text_is_the_same_however_it_was_saved() {
 
 #[test]
 fn what_is_not_a_small_text_file_is_named() {
-    let refusal = |path: &str| Document::read(Path::new(path), MIB).unwrap_err().to_string();
+    let refusal = |path: &str| Document::read(Path::new(path), MI).unwrap_err().to_string();
     assert_eq!(refusal("/"), "/ is a directory; name a file in it");
     assert!(refusal("/dev/zero").starts_with("/dev/zero is larger than 1Mi"));
     assert!(refusal("/no/such").starts_with("cannot read /no/such: No such file"));

@@ -10,7 +10,7 @@ use crate::model::Invalid;
 use crate::model::allocatable::Allocation;
 use crate::model::machine::{Hardware, SystemInfo};
 use crate::model::names::{INSTANCE_TYPE_LABEL, Labels, NodeName, ZONE_LABEL, check_key, check_value};
-use crate::model::node::Release;
+use crate::model::node::{APPLIED_ANNOTATION, Release};
 use crate::model::policy::RuntimeKind;
 use crate::model::profile::{Instance, Profile};
 use crate::model::resources::{CPU, HUGE_PAGES_PREFIX, MEMORY, PODS, STORAGE, is_extended};
@@ -208,7 +208,7 @@ fn described(profile: Option<Profile>, instance: &Instance) -> Result<(Hardware,
 }
 
 fn check_ours_to_set(key: &str) -> Result<(), Invalid> {
-    if key == POOL_LABEL || key == "nodeling/applied" {
+    if key == POOL_LABEL || key == APPLIED_ANNOTATION {
         return Err(Invalid(format!("{key} is how a fleet knows its own nodes; use another key")));
     }
     check_key(key)

@@ -5,13 +5,14 @@ use std::path::Path;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use crate::config::document::{Document, MIB};
+use crate::config::document::Document;
 use crate::error::{Error, Result};
-use crate::model::resources::Resources;
+use crate::model::condition::Reported;
+use crate::model::resources::{MI, Resources};
 use crate::model::text::quoted;
 
 /// 5,000 real nodes, with their lists of images, come to about 150Mi of indented JSON.
-const LARGEST_LIST: u64 = 1024 * MIB;
+const LARGEST_LIST: u64 = 1024 * MI;
 
 /// The rest of a Node is skipped without being stored.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -55,7 +56,7 @@ struct Spec {
 pub struct Status {
     pub capacity: Resources,
     pub allocatable: Resources,
-    pub conditions: Vec<Condition>,
+    pub conditions: Vec<Reported>,
     pub node_info: Info,
     daemon_endpoints: Endpoints,
 }
@@ -70,15 +71,6 @@ struct Endpoints {
 #[serde(default, rename_all = "PascalCase")]
 struct Endpoint {
     port: i32,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Condition {
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub status: String,
-    pub message: String,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -106,7 +98,7 @@ impl Node {
         self.status.daemon_endpoints.kubelet_endpoint.port > 0
     }
 
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+    pub fn condition(&self, kind: &str) -> Option<&Reported> {
         self.status.conditions.iter().find(|condition| condition.kind == kind)
     }
 }

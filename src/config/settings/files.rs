@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::{Key, Kind, Layer, Role};
-use crate::config::document::{Document, MIB, Tree};
+use crate::config::document::{Document, Tree};
 use crate::error::{Error, Result};
+use crate::model::resources::MI;
 use crate::model::text::quoted;
 
-const LARGEST_FILE: u64 = MIB;
+const LARGEST_FILE: u64 = MI;
 const MOST_DROP_INS: usize = 1000;
 const KIND: &str = "KubeletConfiguration";
 const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";

@@ -4,29 +4,17 @@ use std::fmt;
 
 use crate::model::pod::Pod;
 use crate::model::quantity::Quantity;
-use crate::model::resources::{CPU, MEMORY, PODS, Resources, STORAGE, amount_of, is_bytes};
+use crate::model::resources::{CPU, MEMORY, PODS, Resources, STORAGE, amount_of, from_units, to_units};
 
 /// In the order that the scheduler and the kubelet check them.
 const USUAL: [&str; 4] = [PODS, CPU, MEMORY, STORAGE];
 const ANY_ADDRESS: &str = "0.0.0.0";
 
-/// Amounts as the scheduler counts them: millicores of CPU, and whole units of everything else.
+/// In the units of [`to_units`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Amounts {
     usual: [u64; 4],
     others: Vec<(Box<str>, u64)>,
-}
-
-fn units(resource: &str, amount: Quantity) -> u64 {
-    if resource == CPU { amount.whole_millis() } else { amount.whole() }
-}
-
-fn quantity(resource: &str, units: u64) -> Quantity {
-    match resource {
-        CPU => Quantity::millis(units),
-        _ if is_bytes(resource) => Quantity::bytes(units),
-        _ => Quantity::count(units),
-    }
 }
 
 impl Amounts {
@@ -83,7 +71,7 @@ impl Demand {
         let mut amounts = Amounts::default();
         amounts.add(PODS, 1);
         for (resource, amount) in pod.requests() {
-            amounts.add(&resource, units(&resource, amount));
+            amounts.add(&resource, to_units(&resource, amount));
         }
         let opened = pod.spec.lasting_containers().flat_map(|container| &container.ports);
         let ports = opened.filter(|port| port.host_port != 0).map(|port| HostPort {
@@ -111,7 +99,8 @@ impl Load {
     /// A resource that the pod does not ask for is never short, even on an overfull node.
     pub fn shortfalls(&self, demand: &Demand, allocatable: &Resources) -> Vec<Shortfall> {
         let short = |(resource, requested): (&str, u64)| {
-            let (used, allocatable) = (self.amounts.get(resource), units(resource, amount_of(allocatable, resource)));
+            let (used, allocatable) =
+                (self.amounts.get(resource), to_units(resource, amount_of(allocatable, resource)));
             (requested > allocatable.saturating_sub(used)).then(|| Shortfall {
                 resource: resource.to_owned(),
                 requested,
@@ -123,7 +112,7 @@ impl Load {
     }
 
     pub fn free(&self, resource: &str, allocatable: &Resources) -> Quantity {
-        amount_of(allocatable, resource).less(quantity(resource, self.amounts.get(resource)))
+        amount_of(allocatable, resource).less(from_units(resource, self.amounts.get(resource)))
     }
 
     pub fn taken_ports<'a>(&'a self, demand: &'a Demand) -> impl Iterator<Item = &'a HostPort> {
@@ -160,7 +149,7 @@ impl Shortfall {
 
     /// One of its amounts as a quantity.
     pub fn quantity(&self, amount: u64) -> Quantity {
-        quantity(&self.resource, amount)
+        from_units(&self.resource, amount)
     }
 }
 

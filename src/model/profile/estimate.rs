@@ -1,9 +1,7 @@
 //! From a size as sold to the size that Linux reports, and back. The constants are fitted to real nodes.
 
 use super::Profile;
-
-pub const MI: u64 = 1 << 20;
-pub const GI: u64 = 1 << 30;
+use crate::model::resources::{GI, MI};
 /// The kernel's table of pages takes one part in 64, and its other tables a little more.
 const KERNEL_SHARE: u64 = 58;
 /// Container-Optimized OS keeps its own partitions, and then ext4 takes its share.

@@ -1,12 +1,11 @@
 //! The formulas themselves, in whole numbers. `docs/profiles.md` gives their sources.
 
-use super::estimate::{self, GI, MI};
-use super::{Instance, Profile, Reservation};
+use super::{Instance, Profile, Reservation, estimate};
 use crate::model::allocatable::Sizing;
 use crate::model::eviction::{Eviction, Threshold, Thresholds};
 use crate::model::machine::Hardware;
 use crate::model::quantity::Quantity;
-use crate::model::resources::{CPU, MEMORY, Resources, STORAGE, readable_bytes};
+use crate::model::resources::{CPU, GI, MEMORY, MI, Resources, STORAGE, readable_bytes};
 use crate::model::signal::Signal;
 
 const G: u64 = 1_000_000_000;

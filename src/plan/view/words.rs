@@ -6,7 +6,7 @@ use super::HOURS_A_MONTH;
 use crate::model::profile::Instance;
 use crate::model::quantity::Quantity;
 use crate::model::resources::{CPU, MEMORY, PODS, Resources, STORAGE, amount_of, is_bytes};
-use crate::model::text::counted;
+use crate::model::text::{counted, listed};
 use crate::plan::Plan;
 use crate::plan::choice::{Measure, alone};
 use crate::plan::outlook::MOST_NODES;
@@ -44,10 +44,7 @@ pub fn names<'n>(names: impl IntoIterator<Item = &'n str>) -> String {
         let more = names.drain(MOST_NAMES - 1..).count();
         names.push(format!("{more} more"));
     }
-    match names.split_last() {
-        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
-        _ => names.concat(),
-    }
+    listed(names)
 }
 
 /// `300m CPU, 2Gi memory`.
