@@ -16,8 +16,6 @@ pub struct KubeletOnly {
     pub pod_pids_limit: Option<u64>,
     pub enforce_node_allocatable: Vec<String>,
     pub cgroups_per_qos: bool,
-    pub cgroup_root: Option<String>,
-    pub cgroup_driver: String,
     pub system_reserved_cgroup: Option<String>,
     pub kube_reserved_cgroup: Option<String>,
     pub cpu_manager_policy: String,

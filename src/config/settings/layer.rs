@@ -51,13 +51,11 @@ impl Item {
 pub struct Setting {
     pub origin: Origin,
     pub items: Vec<Item>,
-    /// The sources that also gave this setting, and lost.
-    pub replaced: Vec<Origin>,
 }
 
 impl Setting {
     pub(super) fn new(origin: Origin, items: Vec<Item>) -> Self {
-        Self { origin, items, replaced: Vec::new() }
+        Self { origin, items }
     }
 
     /// From text in a flag's grammar.

@@ -61,8 +61,6 @@ impl Merged {
             } else if is_map && role == Role::Flags {
                 self.diagnostics.extend(map_replaced(key, &earlier, &setting));
             }
-            setting.replaced = earlier.replaced;
-            setting.replaced.extend(Some(earlier.origin).filter(|origin| *origin != Origin::Default));
         }
         if is_map {
             let mut seen = BTreeSet::new();

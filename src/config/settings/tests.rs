@@ -120,7 +120,6 @@ fn each_entry_keeps_its_origin() {
     let resolved = resolve(&layers, Defaults::Kubelet);
     assert_eq!(resolved.origin_of(Key::KubeReserved, "memory").to_string(), "k.yaml:5");
     assert_eq!(resolved.origin_of(Key::KubeReserved, "cpu").to_string(), "d.conf:4");
-    assert_eq!(resolved.setting(Key::KubeReserved).unwrap().replaced[0].to_string(), "k.yaml:3");
 }
 
 #[test]

@@ -152,8 +152,6 @@ impl<'a> Reader<'a> {
             pod_pids_limit: u64::try_from(pids).ok().filter(|limit| *limit > 0),
             enforce_node_allocatable: self.each(Key::EnforceNodeAllocatable, |_, text| any(text)),
             cgroups_per_qos: self.one(Key::CgroupsPerQos, values::boolean),
-            cgroup_root: self.optional(Key::CgroupRoot, any),
-            cgroup_driver: self.one(Key::CgroupDriver, any),
             system_reserved_cgroup: self.optional(Key::SystemReservedCgroup, any),
             kube_reserved_cgroup: self.optional(Key::KubeReservedCgroup, any),
             cpu_manager_policy: self.one(Key::CpuManagerPolicy, any),

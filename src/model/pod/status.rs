@@ -1,7 +1,6 @@
 //! What a node has said about a pod.
 
 use k8s_openapi::jiff::Timestamp;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::model::resources::Resources;
@@ -68,7 +67,6 @@ pub struct Actual {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct State {
-    pub waiting: Option<IgnoredAny>,
     pub running: Option<Span>,
     pub terminated: Option<Span>,
 }
