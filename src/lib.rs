@@ -10,7 +10,9 @@ mod fleet;
 mod service;
 
 mod agent;
+
 mod endpoints;
+mod signals;
 
 mod audit;
 mod explain;
@@ -28,10 +30,9 @@ mod host;
 
 mod config;
 
-mod model;
-
 mod error;
-mod signals;
+
+mod model;
 
 pub use cli::main;
 pub use error::Error;

@@ -12,7 +12,7 @@ use super::decide::NodeStep;
 use super::lease::{Lease, Step, Written};
 use super::pods::{self, Outcome};
 use super::{Agent, Kind, LiveNode, Refusal, Wiring, clock};
-use crate::cluster::{Api, ApiError, Backoff, Patch, path};
+use crate::cluster::{Api, ApiError, Backoff, Patch, Turn, path};
 use crate::model::event::Event;
 use crate::model::moment::Moment;
 use crate::model::names::NodeName;
@@ -41,13 +41,32 @@ impl Then {
     }
 }
 
+async fn keep<'a, Waiting: Future<Output = Turn<'a>>>(
+    take_turn: impl Fn() -> Waiting,
+    step: impl AsyncFn(&mut Backoff) -> Result<Then, Refusal>,
+    wake: &Notify,
+) -> Result<Infallible, Refusal> {
+    let mut backoff = Backoff::default();
+    loop {
+        let turn = take_turn().await;
+        // Boxed, so that an idle agent holds no room for it.
+        let then = Box::pin(step(&mut backoff)).await?;
+        drop(turn);
+        then.pass(wake).await;
+    }
+}
+
 impl Agent {
     /// Keeps the Node, its Lease and its pods, until the name turns out to be another's.
     pub async fn run(&self, wiring: &Wiring) -> Refusal {
+        let lanes = &wiring.lanes;
+        let lease = async |backoff: &mut Backoff| self.lease_step(wiring, backoff).await;
+        let node = async |backoff: &mut Backoff| self.node_step(wiring, backoff).await;
+        let pods = async |backoff: &mut Backoff| Ok(self.pod_step(wiring, backoff).await);
         let Err(refusal) = tokio::select! {
-            outcome = self.keep_lease(wiring) => outcome,
-            outcome = self.keep_node(wiring) => outcome,
-            never = self.keep_pods(wiring) => match never {},
+            outcome = keep(|| lanes.heartbeat(), lease, &self.lease_wake) => outcome,
+            outcome = keep(|| lanes.other(), node, &self.node_wake) => outcome,
+            outcome = keep(|| lanes.other(), pods, &self.pods_wake) => outcome,
         };
         refusal
     }
@@ -64,37 +83,6 @@ impl Agent {
         let mut state = self.state();
         state.see(node, true);
         Ok(state.refusal().or_else(|| state.lease_read(&uid, instance, lease, server).err()))
-    }
-
-    // The steps are boxed, so that an idle agent holds no room for them.
-    async fn keep_lease(&self, wiring: &Wiring) -> Result<Infallible, Refusal> {
-        let mut backoff = Backoff::default();
-        loop {
-            let turn = wiring.lanes.heartbeat().await;
-            let then = Box::pin(self.lease_step(wiring, &mut backoff)).await?;
-            drop(turn);
-            then.pass(&self.lease_wake).await;
-        }
-    }
-
-    async fn keep_node(&self, wiring: &Wiring) -> Result<Infallible, Refusal> {
-        let mut backoff = Backoff::default();
-        loop {
-            let turn = wiring.lanes.other().await;
-            let then = Box::pin(self.node_step(wiring, &mut backoff)).await?;
-            drop(turn);
-            then.pass(&self.node_wake).await;
-        }
-    }
-
-    async fn keep_pods(&self, wiring: &Wiring) -> Infallible {
-        let mut backoff = Backoff::default();
-        loop {
-            let turn = wiring.lanes.other().await;
-            let then = Box::pin(self.pod_step(wiring, &mut backoff)).await;
-            drop(turn);
-            then.pass(&self.pods_wake).await;
-        }
     }
 
     async fn lease_step(&self, wiring: &Wiring, backoff: &mut Backoff) -> Result<Then, Refusal> {

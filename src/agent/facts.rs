@@ -3,7 +3,8 @@
 use ipnet::IpNet;
 
 use super::pods::{NodeFacts, Step};
-use super::state::State;
+use super::state::{Sight, State};
+use crate::model::fit::Site;
 use crate::model::moment::Moment;
 
 impl State {
@@ -11,7 +12,7 @@ impl State {
     pub fn next_pod_step(&mut self, now: Moment) -> Step {
         let ready = self.pods_listed && !self.is_silent();
         let pressures = self.grounds().pressures();
-        let super::state::Sight::Present(present) = &self.sight else { return Step::Idle(None) };
+        let Sight::Present(present) = &self.sight else { return Step::Idle(None) };
         if !ready || present.report_due.is_none() || present.node.foreign_version().is_some() {
             return Step::Idle(None);
         }
@@ -21,13 +22,15 @@ impl State {
             pod_cidrs.push(self.spec.spare_pod_range);
         }
         let facts = NodeFacts {
-            name: self.spec.machine.name.as_str(),
-            labels: &node.metadata.labels,
-            taints: &node.spec.taints,
-            allocatable: &node.status.allocatable,
+            site: Site {
+                name: self.spec.machine.name.as_str(),
+                labels: &node.metadata.labels,
+                taints: &node.spec.taints,
+                allocatable: &node.status.allocatable,
+                pressures: &pressures,
+            },
             pod_cidrs: &pod_cidrs,
             host_ips: &self.spec.machine.addresses.internal,
-            pressures: &pressures,
             starved: &self.tracker.starved(),
             max_pod_grace: self.spec.policy.eviction.max_pod_grace,
             shutting_down: self.shutting_down,

@@ -20,5 +20,5 @@ pub use complaints::Complaint;
 pub use events::Recorder;
 pub use failure::ApiError;
 pub use follow::Change;
-pub use lanes::Lanes;
+pub use lanes::{Lanes, Turn};
 pub use list::Selector;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::runtime::Runtime;
 use super::tracked::{Arrival, Ending, Life, Tracked};
 use super::{NodeFacts, Pods, addresses, victims};
-use crate::model::fit::{Load, Rejection, Site, admission};
+use crate::model::fit::{Load, Rejection, admission};
 use crate::model::moment::Moment;
 use crate::model::pod::Pod;
 
@@ -49,7 +49,7 @@ impl Pods {
                     let room = room.get_or_insert_with(|| Room::left_by(&self.pods));
                     self.admit(index, arrival, runtime, room, node, now);
                 }
-                None => self.pods[index].warn("NoContainerRuntime", no_runtime_message(node.name)),
+                None => self.pods[index].warn("NoContainerRuntime", no_runtime_message(node.site.name)),
             }
         }
     }
@@ -66,9 +66,7 @@ impl Pods {
         if node.shutting_down {
             return self.pods[index].reject("NodeShutdown", "Pod was rejected as the node is shutting down.");
         }
-        let NodeFacts { name, labels, taints, allocatable, pressures, .. } = *node;
-        let site = Site { name, labels, taints, allocatable, pressures };
-        let mut grounds = admission(&arrival.pod, &self.pods[index].traits.demand, &site, &room.load);
+        let mut grounds = admission(&arrival.pod, &self.pods[index].traits.demand, &node.site, &room.load);
         if arrival.pod.is_critical() && !grounds.is_empty() {
             if grounds.iter().any(|ground| !matches!(ground, Rejection::OutOf(_))) {
                 grounds.retain(|ground| !matches!(ground, Rejection::OutOf(_)));

@@ -18,14 +18,12 @@ use serde_json::Value;
 use self::runtime::Runtime;
 use self::tracked::{Ending, Tracked};
 use crate::model::event::{Event, Subject};
+use crate::model::fit::Site;
 use crate::model::moment::Moment;
-use crate::model::names::Labels;
 use crate::model::pod::{Phase, Pod};
 use crate::model::policy::RuntimeKind;
 use crate::model::pressure::Starved;
-use crate::model::resources::Resources;
-use crate::model::signal::{Pressure, Usage};
-use crate::model::taint::Taint;
+use crate::model::signal::Usage;
 
 /// What a pod is given to stop in a hard eviction.
 const HARD_EVICTION_GRACE: Duration = Duration::from_secs(1);
@@ -35,14 +33,9 @@ const EVICTION_PAUSE: Duration = Duration::from_secs(1);
 /// The node as it is now.
 #[derive(Debug, Clone, Copy)]
 pub struct NodeFacts<'a> {
-    pub name: &'a str,
-    pub labels: &'a Labels,
-    pub taints: &'a [Taint],
-    pub allocatable: &'a Resources,
+    pub site: Site<'a>,
     pub pod_cidrs: &'a [IpNet],
     pub host_ips: &'a [IpAddr],
-    /// The conditions that are True.
-    pub pressures: &'a [Pressure],
     /// In the order of eviction, and worked out from the latest [`Pods::usage`].
     pub starved: &'a [Starved],
     pub max_pod_grace: Duration,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::*;
+use crate::model::names::Labels;
 use crate::model::quantity::Quantity;
 use crate::model::signal::Signal;
 
@@ -54,13 +55,15 @@ impl Bench {
 
     fn next(&mut self) -> Step {
         let node = NodeFacts {
-            name: "node",
-            labels: &self.labels,
-            taints: &[],
-            allocatable: &serde_json::from_str(r#"{"cpu": "4", "memory": "8Gi", "pods": "110"}"#).unwrap(),
+            site: Site {
+                name: "node",
+                labels: &self.labels,
+                taints: &[],
+                allocatable: &serde_json::from_str(r#"{"cpu": "4", "memory": "8Gi", "pods": "110"}"#).unwrap(),
+                pressures: &[],
+            },
             pod_cidrs: &self.cidrs,
             host_ips: &["127.0.0.9".parse().unwrap()],
-            pressures: &[],
             starved: &self.starved,
             max_pod_grace: Duration::from_secs(20),
             shutting_down: self.shutting_down,

@@ -27,21 +27,30 @@ pub fn hardware(node: &Node) -> Hardware {
     }
 }
 
+pub fn facts(node: &Node, hardware: &Hardware, stack: &Stack) -> Facts {
+    let facts = Facts::new(hardware.clone(), stack.setup(hardware));
+    Facts { pod_cidr: node.pod_cidr().or(facts.pod_cidr), ..facts }
+}
+
 /// A kubelet's `/configz`, and either of the two flags that it cannot show, if that explains the Node.
-pub fn completed(node: &Node, hardware: &Hardware, configz: &Tree) -> Stack {
+pub fn completed(node: &Node, hardware: &Hardware, configz: &Tree) -> (Stack, Facts) {
     let with = |flag: Option<&str>| {
         let mut stack = Stack::default();
         stack.add_dump(configz);
         if let Some(flag) = flag {
             stack.add_flags(Syntax::Flags, "in the kubelet's flags", vec![flag.to_owned()]);
         }
-        stack
+        let facts = facts(node, hardware, &stack);
+        (stack, facts)
     };
-    let explains =
-        |stack: &Stack| allocatable_mismatch(node, &Facts::new(hardware.clone(), stack.setup(hardware))).is_none();
+    let explains = |(_, facts): &(Stack, Facts)| allocatable_mismatch(node, facts).is_none();
+    let plain = with(None);
+    if explains(&plain) {
+        return plain;
+    }
     let no_pods = configz.get("maxPods").is_none().then_some("--max-pods=0");
-    let flags = [None, Some("--experimental-allocatable-ignore-eviction"), no_pods];
-    flags.into_iter().map(with).find(explains).unwrap_or_else(|| with(None))
+    let flags = ["--experimental-allocatable-ignore-eviction"].into_iter().chain(no_pods);
+    flags.map(|flag| with(Some(flag))).find(explains).unwrap_or(plain)
 }
 
 pub fn replaces_reservations(flags: &[String]) -> bool {

@@ -87,22 +87,19 @@ impl Survey {
 
     fn judge(&self, node: &Node, ignored: &[Rule]) -> Rc<Judged> {
         let hardware = inference::hardware(node);
-        let facts_of = |stack: &Stack| {
-            let mut facts = Facts::new(hardware.clone(), stack.setup(&hardware));
-            facts.pod_cidr = node.pod_cidr().or(facts.pod_cidr);
-            Rc::new(facts)
-        };
-        let stack = match self.configurations.get(&node.metadata.name) {
+        let (mut stack, present) = match self.configurations.get(&node.metadata.name) {
             Some(fields) => inference::completed(node, &hardware, fields),
-            None => inference::stack(node, &hardware, self.preview.as_ref().map_or(&[], |preview| &preview.flags)),
+            None => {
+                let stack =
+                    inference::stack(node, &hardware, self.preview.as_ref().map_or(&[], |preview| &preview.flags));
+                let facts = inference::facts(node, &hardware, &stack);
+                (stack, facts)
+            }
         };
-        let present = facts_of(&stack);
+        let present = Rc::new(present);
         let facts = self.preview.as_ref().map_or(present.clone(), |preview| {
-            facts_of(&preview.replacement.clone().unwrap_or_else(|| {
-                let mut stack = stack;
-                stack.add_flags(Syntax::Flags, "in the flags being previewed", preview.flags.clone());
-                stack
-            }))
+            stack.add_flags(Syntax::Flags, "in the flags being previewed", preview.flags.clone());
+            Rc::new(inference::facts(node, &hardware, preview.replacement.as_ref().unwrap_or(&stack)))
         });
         let problems = if has_capacity(node) { rules::judge(&facts) } else { Vec::new() };
         Rc::new(Judged { findings: findings(&facts, problems.clone(), ignored), present, facts, problems })
