@@ -1,5 +1,6 @@
 //! `nodeling sandbox`.
 
+mod agent;
 mod command;
 mod handout;
 mod nodes;
@@ -13,9 +14,10 @@ use std::time::Duration;
 
 use clap::ValueHint;
 
+use self::agent::Agent;
 use self::command::Running;
 use self::handout::Handout;
-use self::nodes::{Agent, NodeFlags, Nodes};
+use self::nodes::{NodeFlags, Nodes};
 use super::{block_on, output};
 use crate::cluster::Api;
 use crate::error::{Error, Result};
@@ -99,8 +101,9 @@ struct Cluster {
 impl Cluster {
     fn start(builder: Builder, nodes: &Nodes) -> Result<Self> {
         let sandbox = builder.announced().start()?;
-        let mut agent = nodes.start(&sandbox)?;
-        let summary = agent.wait_until_schedulable(&sandbox, nodes)?;
+        let mut agent = Agent::start(&sandbox, nodes.command(&sandbox)?)?;
+        agent.wait_until_schedulable(&sandbox, nodes.count())?;
+        let summary = format!("Kubernetes {} at {}, with {}", sandbox.version(), sandbox.url(), nodes.summary());
         Ok(Self { agent, sandbox, summary })
     }
 

@@ -1,24 +1,17 @@
-//! The sandbox's nodes: this same program's `run` or `fleet`, as a child process.
+//! The sandbox's nodes: their flags, checked and made into a `run` or `fleet` of this same program.
 
-use std::path::PathBuf;
-use std::process::{Child, Command};
-use std::time::Instant;
+use std::process::Command;
 
 use clap::ValueHint;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde::Deserialize;
 
 use crate::cli::settings::{self, Flags, Loaded, Selection, SettingsFlags};
 use crate::cli::{fleet, output};
-use crate::cluster::path::NODES;
 use crate::config::settings::{Key, Origin};
 use crate::error::{Error, Result};
-use crate::model::condition::Reported;
-use crate::model::fit::NOT_READY_TAINT;
 use crate::model::resources::{CPU, MEMORY, PODS, readable};
 use crate::model::signal::Pressure;
 use crate::model::text::counted;
-use crate::sandbox::{Sandbox, log_tail};
+use crate::sandbox::Sandbox;
 
 struct Offered;
 
@@ -157,7 +150,7 @@ fn spare_a_full_disk(node: &Loaded) -> Option<String> {
 }
 
 impl Nodes {
-    pub fn start(&self, sandbox: &Sandbox) -> Result<Agent> {
+    pub fn command(&self, sandbox: &Sandbox) -> Result<Command> {
         let mut command = Command::new(std::env::current_exe().map_err(Error::runtime)?);
         match &self.kind {
             Kind::Fleet { .. } => command.args(["fleet", "--kubeconfig"]).arg(sandbox.kubeconfig()),
@@ -169,21 +162,18 @@ impl Nodes {
                 command.arg(sandbox.node_kubeconfig(node.machine.name.as_str())?)
             }
         };
-        for inherited in ["HTTPS_PROXY", "https_proxy", "NOTIFY_SOCKET", "JOURNAL_STREAM"] {
-            command.env_remove(inherited);
-        }
-        let process = sandbox.spawn_logged("nodeling", command.args(&self.words))?;
-        Ok(Agent { process, log: sandbox.log_path("nodeling") })
+        command.args(&self.words);
+        Ok(command)
     }
 
-    fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         match self.kind {
             Kind::Host(_) => 1,
             Kind::Fleet { count } => count,
         }
     }
 
-    fn summary(&self) -> String {
+    pub fn summary(&self) -> String {
         match &self.kind {
             Kind::Fleet { count } => format!("{} Ready", counted(*count, "simulated node")),
             Kind::Host(node) => {
@@ -192,81 +182,5 @@ impl Nodes {
                 format!("node {} Ready (allocatable: cpu {cpu}, memory {memory}, pods {pods})", node.machine.name)
             }
         }
-    }
-}
-
-pub struct Agent {
-    process: Child,
-    log: PathBuf,
-}
-
-impl Agent {
-    pub fn check_running(&mut self) -> Result<()> {
-        let Ok(Some(status)) = self.process.try_wait() else { return Ok(()) };
-        let report = format!("the node agent stopped ({status}):\n{}", log_tail(&self.log));
-        Err(if status.code() == Some(2) { Error::input(report) } else { Error::runtime(report) })
-    }
-
-    /// Returns a line that says what is there. Taints that the user asked for, or caused, are not waited out.
-    pub fn wait_until_schedulable(&mut self, sandbox: &Sandbox, nodes: &Nodes) -> Result<String> {
-        let style = ProgressStyle::with_template("Nodes {wide_bar} {pos}/{len}").map_err(Error::runtime)?;
-        let bar = ProgressBar::new(nodes.count() as u64).with_style(style).with_finish(ProgressFinish::AndClear);
-        let (mut seen, mut next_look) = (Vec::new(), Instant::now());
-        sandbox.wait_for("the nodes to be schedulable", &sandbox.patience(), || {
-            self.check_running()?;
-            let now = Instant::now();
-            if now < next_look {
-                return Ok(false);
-            }
-            seen = list(sandbox).unwrap_or_default();
-            // Listing thousands of nodes must not take the CPU from registering them.
-            next_look = now + now.elapsed() * 10;
-            bar.set_position(seen.iter().filter(|node| node.is_up()).count() as u64);
-            Ok(bar.position() >= nodes.count() as u64)
-        })?;
-        drop(bar);
-        for pressure in Pressure::ALL.map(Pressure::condition) {
-            if let Some(condition) = seen.iter().find_map(|node| node.holding(pressure)) {
-                output::note(&format!("warning: {pressure} will keep pods away: {}", condition.message));
-            }
-        }
-        Ok(format!("Kubernetes {} at {}, with {}", sandbox.version(), sandbox.url(), nodes.summary()))
-    }
-}
-
-impl Drop for Agent {
-    fn drop(&mut self) {
-        crate::sandbox::end(&mut self.process);
-    }
-}
-
-fn list(sandbox: &Sandbox) -> Option<Vec<Node>> {
-    #[derive(Deserialize)]
-    struct List {
-        items: Vec<Node>,
-    }
-    let response = sandbox.request("GET", &format!("{NODES}?resourceVersion=0"), "application/json", "").ok()?;
-    Some(serde_json::from_str::<List>(&response.body).ok()?.items)
-}
-
-#[derive(Deserialize)]
-struct Node {
-    spec: k8s_openapi::api::core::v1::NodeSpec,
-    status: Status,
-}
-
-#[derive(Deserialize)]
-struct Status {
-    #[serde(default)]
-    conditions: Vec<Reported>,
-}
-
-impl Node {
-    fn holding(&self, kind: &str) -> Option<&Reported> {
-        self.status.conditions.iter().find(|condition| condition.kind == kind && condition.status == "True")
-    }
-
-    fn is_up(&self) -> bool {
-        self.holding("Ready").is_some() && self.spec.taints.iter().flatten().all(|taint| taint.key != NOT_READY_TAINT)
     }
 }

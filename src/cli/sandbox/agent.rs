@@ -1,0 +1,99 @@
+//! The child process that runs the sandbox's nodes, and the wait until they can take pods.
+
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::time::Instant;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Deserialize;
+
+use crate::cli::output;
+use crate::cluster::path::NODES;
+use crate::error::{Error, Result};
+use crate::model::condition::{READY, Reported};
+use crate::model::fit::NOT_READY_TAINT;
+use crate::model::signal::Pressure;
+use crate::sandbox::{Sandbox, log_tail};
+
+pub struct Agent {
+    process: Child,
+    log: PathBuf,
+}
+
+impl Agent {
+    pub fn start(sandbox: &Sandbox, mut command: Command) -> Result<Self> {
+        for inherited in ["HTTPS_PROXY", "https_proxy", "NOTIFY_SOCKET", "JOURNAL_STREAM"] {
+            command.env_remove(inherited);
+        }
+        Ok(Self { process: sandbox.spawn_logged("nodeling", &mut command)?, log: sandbox.log_path("nodeling") })
+    }
+
+    pub fn check_running(&mut self) -> Result<()> {
+        let Ok(Some(status)) = self.process.try_wait() else { return Ok(()) };
+        let report = format!("the node agent stopped ({status}):\n{}", log_tail(&self.log));
+        Err(if status.code() == Some(2) { Error::input(report) } else { Error::runtime(report) })
+    }
+
+    /// Taints that the user asked for, or caused, are not waited out.
+    pub fn wait_until_schedulable(&mut self, sandbox: &Sandbox, count: usize) -> Result<()> {
+        let style = ProgressStyle::with_template("Nodes {wide_bar} {pos}/{len}").map_err(Error::runtime)?;
+        let bar = ProgressBar::new(count as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+        let (mut seen, mut next_look) = (Vec::new(), Instant::now());
+        sandbox.wait_for("the nodes to be schedulable", &sandbox.patience(), || {
+            self.check_running()?;
+            let now = Instant::now();
+            if now < next_look {
+                return Ok(false);
+            }
+            seen = list(sandbox).unwrap_or_default();
+            // Listing thousands of nodes must not take the CPU from registering them.
+            next_look = now + now.elapsed() * 10;
+            bar.set_position(seen.iter().filter(|node| node.is_up()).count() as u64);
+            Ok(bar.position() >= count as u64)
+        })?;
+        drop(bar);
+        for pressure in Pressure::ALL.map(Pressure::condition) {
+            if let Some(condition) = seen.iter().find_map(|node| node.holding(pressure)) {
+                output::note(&format!("warning: {pressure} will keep pods away: {}", condition.message));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        crate::sandbox::end(&mut self.process);
+    }
+}
+
+fn list(sandbox: &Sandbox) -> Option<Vec<Node>> {
+    #[derive(Deserialize)]
+    struct List {
+        items: Vec<Node>,
+    }
+    let response = sandbox.request("GET", &format!("{NODES}?resourceVersion=0"), "application/json", "").ok()?;
+    Some(serde_json::from_str::<List>(&response.body).ok()?.items)
+}
+
+#[derive(Deserialize)]
+struct Node {
+    spec: k8s_openapi::api::core::v1::NodeSpec,
+    status: Status,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    #[serde(default)]
+    conditions: Vec<Reported>,
+}
+
+impl Node {
+    fn holding(&self, kind: &str) -> Option<&Reported> {
+        self.status.conditions.iter().find(|condition| condition.kind == kind && condition.status == "True")
+    }
+
+    fn is_up(&self) -> bool {
+        self.holding(READY).is_some() && self.spec.taints.iter().flatten().all(|taint| taint.key != NOT_READY_TAINT)
+    }
+}
