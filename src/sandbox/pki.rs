@@ -9,6 +9,7 @@ use rcgen::{
 use serde_json::{Value, json};
 
 use super::workspace::Workspace;
+use crate::cluster::credentials;
 use crate::error::{Error, Result};
 
 pub const CA_CERT: &str = "ca.crt";
@@ -82,7 +83,7 @@ fn named(mut subject: CertificateParams, name: &str) -> CertificateParams {
 }
 
 fn new_key() -> Result<KeyPair> {
-    KeyPair::generate().map_err(failed)
+    credentials::new_key().map_err(failed)
 }
 
 fn failed(error: rcgen::Error) -> Error {

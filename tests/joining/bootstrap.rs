@@ -53,11 +53,19 @@ fn renewals_by(agent: &Agent) -> usize {
     requests_by(&format!("system:node:{}", agent.name)).len()
 }
 
+#[track_caller]
+fn assert_on_p256(pem: &[u8]) {
+    let (_, block) = x509_parser::pem::parse_x509_pem(pem).unwrap();
+    assert_eq!(block.parse_x509().unwrap().public_key().parsed().unwrap().key_size(), 256);
+}
+
 #[test]
 fn a_token_earns_a_certificate_that_rotates_without_a_missed_heartbeat() {
     let agent = newcomer("rotate", "nodeling").args(["--rotate-certificates"]);
     let mut process = agent.start();
     let first = agent.metric(EXPIRY).unwrap();
+    assert_on_p256(&std::fs::read(certificate_file(&agent)).unwrap());
+    assert_on_p256(&std::fs::read(cluster().dir().join("ca.crt")).unwrap());
     assert_eq!((requests_by("system:bootstrap:rotate").len(), renewals_by(&agent)), (1, 0));
     let kubeconfig = agent.kubeconfig.as_ref().unwrap();
     for file in [&certificate_file(&agent), kubeconfig] {

@@ -16,6 +16,7 @@ use serde::de::IgnoredAny;
 use tokio::sync::watch;
 
 use self::identity::Identity;
+pub use self::signing::new_key;
 use self::signing::{Progress, Request};
 use self::sources::{Bootstrap, Sources, Watched};
 use self::store::Store;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD as BASE64, URL_SAFE_NO_PAD};
-use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, PKCS_ECDSA_P256_SHA256};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -16,6 +16,12 @@ use crate::model::names::NodeName;
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 /// Automatic approval takes far less than this.
 const HINT_AFTER: Duration = Duration::from_secs(3);
+
+/// P-256, as the kubelet's. The API server checks a client's certificate at every call, and with an authority on
+/// rcgen's default curve, P-384, that is nearly half of its work.
+pub fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
+}
 
 pub enum Progress {
     Waiting,
@@ -58,7 +64,7 @@ pub struct Request {
 impl Request {
     pub fn new(node: &NodeName, earlier_key: Option<String>) -> Result<Self> {
         let key = earlier_key.and_then(|pem| KeyPair::from_pem(&pem).ok());
-        let key = key.map_or_else(KeyPair::generate, Ok).map_err(Error::runtime)?;
+        let key = key.map_or_else(new_key, Ok).map_err(Error::runtime)?;
         let user = format!("{NODE_PREFIX}{}", node.as_str());
         let digest = ring::digest::digest(&ring::digest::SHA256, &[key.public_key_raw(), user.as_bytes()].concat());
         let name = format!("node-csr-{}", URL_SAFE_NO_PAD.encode(digest));
