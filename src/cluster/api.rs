@@ -15,12 +15,13 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::{Notify, watch};
 
 use super::ApiError;
+use super::list::FIRST_PAGE;
 use super::transport::{Dialer, dialer, without_secrets};
 use crate::error::Result;
 
 const JSON: &str = "application/json";
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
-/// Far above a page of 500 large objects.
+/// Far above a page of large objects.
 pub(super) const LARGEST_ANSWER: usize = 1 << 30;
 
 #[derive(Debug, Clone, Copy)]
@@ -49,6 +50,7 @@ pub struct Api {
     rejections: Arc<Notify>,
     server: Arc<str>,
     limit: Duration,
+    pub(super) largest_page: usize,
 }
 
 impl Api {
@@ -57,7 +59,7 @@ impl Api {
         let authority = config.cluster_url.authority().map_or("", |authority| authority.as_str());
         let server = authority.rsplit('@').next().unwrap_or_default().into();
         let link = watch::Sender::new(Link::open(dialer(config)?));
-        Ok(Self { link, rejections: Arc::default(), server, limit: DEFAULT_LIMIT })
+        Ok(Self { link, rejections: Arc::default(), server, limit: DEFAULT_LIMIT, largest_page: FIRST_PAGE })
     }
 
     /// Takes new credentials. Calls in flight finish with the old ones, and watches reopen.
@@ -74,6 +76,11 @@ impl Api {
     /// A handle whose calls have another time limit.
     pub fn within(&self, limit: Duration) -> Self {
         Self { limit, ..self.clone() }
+    }
+
+    /// For a command that looks and exits, to which time matters more than memory.
+    pub(super) fn with_large_pages(self) -> Self {
+        Self { largest_page: 16 * FIRST_PAGE, ..self }
     }
 
     /// Its host and port.

@@ -91,14 +91,14 @@ impl Api {
         let files = kubeconfig.map_or_else(default_files, |path| vec![path.to_owned()]);
         if files.is_empty() {
             let missing = || Error::input("no kubeconfig was found; pass --kubeconfig FILE or set KUBECONFIG");
-            return Self::new(in_cluster().ok_or_else(missing)??);
+            return Self::new(in_cluster().ok_or_else(missing)??).map(Self::with_large_pages);
         }
         let origin = files.iter().map(|file| file.display().to_string()).collect::<Vec<_>>().join(":");
         let mut merged = Kubeconfig::default();
         for file in &files {
             merged = merged.merge(read(file)?).map_err(|error| Error::input(format!("{origin}: {error}")))?;
         }
-        Self::new(with_trimmed_token(select(merged, context, &origin).await?))
+        Self::new(with_trimmed_token(select(merged, context, &origin).await?)).map(Self::with_large_pages)
     }
 
     /// For commands that write, which use only a cluster that was named, or a pod's own service account.

@@ -1,12 +1,16 @@
 //! Lists, a page at a time.
 
+use std::time::{Duration, Instant};
+
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::path::escape;
 use super::{Api, ApiError, Backoff};
 
-const PAGE: usize = 500;
+pub(super) const FIRST_PAGE: usize = 500;
+/// Each page costs the server a search of its own, so one that came this quickly is followed by a larger one.
+const QUICK: Duration = Duration::from_secs(1);
 const THROTTLED_ATTEMPTS: usize = 8;
 
 /// Label and field selectors in the API's own grammar. Empty ones select everything.
@@ -50,15 +54,18 @@ impl Api {
         selector: &Selector,
         mut each: impl FnMut(T),
     ) -> Result<String, ApiError> {
-        let first = format!("{}limit={PAGE}", selector.on(path));
-        let mut url = first.clone();
+        let (mut size, mut place) = (FIRST_PAGE, String::new());
         loop {
-            let page: Page<T> = self.get_patiently(&url).await?;
+            let began = Instant::now();
+            let page: Page<T> = self.get_patiently(&format!("{}limit={size}{place}", selector.on(path))).await?;
+            if began.elapsed() < QUICK {
+                size = self.largest_page.min(2 * size);
+            }
             page.items.into_iter().flatten().for_each(&mut each);
             if page.metadata.r#continue.is_empty() {
                 return Ok(page.metadata.resource_version);
             }
-            url = format!("{first}&continue={}", escape(&page.metadata.r#continue));
+            place = format!("&continue={}", escape(&page.metadata.r#continue));
         }
     }
 

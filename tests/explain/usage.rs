@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use serde_json::json;
 
 use super::{add_node, explain, pods};
-use crate::support::cluster::Cluster;
+use crate::support::cluster::{Cluster, NODES};
 use crate::support::process::{Run, nodeling};
 use crate::support::{eventually, repo};
 
@@ -150,4 +150,12 @@ fn it_needs_only_to_read_and_names_the_right_that_it_lacks() {
         cluster().kubectl(["create", "clusterrolebinding", &name, "--clusterrole", &name, "--user", "reader"]).exits(0);
     }
     eventually("those rights to be enough", || run().status == 0);
+}
+
+#[test]
+fn a_cluster_of_several_pages_is_read_whole() {
+    let (cluster, names) = (Cluster::bare(), Vec::from_iter((0..1600).map(|index| format!("n-{index}"))));
+    names.iter().for_each(|name| drop(cluster.create(NODES, json!({"metadata": {"name": name}}))));
+    let answer = explain(&cluster, ["-f", "-", "-o=json"]).input(TINY).outcome().exits(1).json();
+    assert!(answer["nodes"].as_array().unwrap().iter().map(|node| &node["name"]).eq(&names));
 }
