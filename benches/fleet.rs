@@ -11,7 +11,7 @@ use nodeling::sandbox::{Port, Sandbox};
 use serde_json::Value;
 
 use crate::bare;
-use crate::measure::{Scores, cores, idle, peak_resident, resident, servers, timed};
+use crate::measure::{Scores, cores, idle, median, peak_resident, resident, servers, timed};
 use crate::support::cluster::{Cluster, LEASES};
 use crate::support::process::{Process, Run, nodeling};
 use crate::support::{http_get, series};
@@ -19,6 +19,7 @@ use crate::support::{http_get, series};
 const FEW: usize = 500;
 const MANY: usize = 5000;
 const PODS: usize = 10_000;
+const ROUNDS: usize = 5;
 const STEP: usize = 2500;
 const HOLD_SECONDS: u64 = 300;
 const WINDOW_SECONDS: u64 = 60;
@@ -102,22 +103,34 @@ fn held(cluster: &Cluster, fleet: &Fleet, count: usize) -> Held {
     Held { resident, cores: own, servers_cores: etcd + api_server }
 }
 
-pub fn nodes(scores: &mut Scores) {
-    let (few, node, lease) = {
+/// The two take turns, since a virtual machine's speed changes from one minute to the next.
+pub fn register(scores: &mut Scores) {
+    let (node, lease) = {
         let cluster = Cluster::bare();
-        let fleet = Fleet::start(&cluster, FEW);
-        (held(&cluster, &fleet, FEW), cluster.node("sim-0"), cluster.lease("sim-0"))
+        let _fleet = Fleet::start(&cluster, 1);
+        (cluster.node("sim-0"), cluster.lease("sim-0"))
     };
-    let bare_seconds = {
-        let cluster = Cluster::bare();
-        timed(|| bare::register(&cluster, &node, &lease, MANY))
+    let rate = |who: &str, work: &dyn Fn(&Cluster)| {
+        let (cluster, mut seconds) = (Cluster::bare(), 0.0);
+        let used: f64 = cores(servers(&cluster), || seconds = timed(|| work(&cluster))).iter().sum();
+        let (rate, each) = (MANY as f64 / seconds, 1000.0 * used * seconds / MANY as f64);
+        println!("{who}: {rate:.0} nodes a second, and {each:.2} ms of the servers' CPU for each");
+        rate
     };
-    let (cluster, mut started) = (Cluster::bare(), None);
-    let seconds = timed(|| started = Some(Fleet::start(&cluster, MANY)));
-    let fleet = started.unwrap();
-    println!("nodes a second: {:.0}, and a bare client {:.0}", MANY as f64 / seconds, MANY as f64 / bare_seconds);
-    scores.at_least("rate, over a bare client's", bare_seconds / seconds, 0.7);
+    let round = |_| {
+        let bare = rate("a bare client", &|cluster| bare::register(cluster, &node, &lease, MANY));
+        rate("the fleet", &|cluster| drop(Fleet::start(cluster, MANY))) / bare
+    };
+    scores.at_least("rate, over a bare client's", median((0..ROUNDS).map(round).collect()), 0.7);
+}
 
+pub fn hold(scores: &mut Scores) {
+    let few = {
+        let cluster = Cluster::bare();
+        held(&cluster, &Fleet::start(&cluster, FEW), FEW)
+    };
+    let cluster = Cluster::bare();
+    let fleet = Fleet::start(&cluster, MANY);
     let (many, pid) = (held(&cluster, &fleet, MANY), fleet.process.pid());
     scores.at_most("CPU, over that of etcd and the API server", many.cores / many.servers_cores, 0.125);
     scores.at_most("memory at ten times the nodes", many.resident / few.resident, 10.0);
@@ -129,19 +142,27 @@ pub fn nodes(scores: &mut Scores) {
 
 /// The greatest age that any Lease reaches, as a watcher sees it.
 fn oldest_lease(cluster: &Cluster) -> f64 {
-    let watch = format!("{LEASES}?watch=true&timeoutSeconds={HOLD_SECONDS}");
-    let mut watcher = Sandbox::kubectl(cluster).args(["get", "--raw", &watch]).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut renewed, mut oldest) = (HashMap::new(), 0.0_f64);
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let entry = |lease: &Value| (text(&lease["metadata"]["name"]), text(&lease["spec"]["renewTime"]).parse().unwrap());
     let age = |time: Timestamp| Timestamp::now().duration_since(time).as_secs_f64();
-    let seconds = timed(|| {
-        for line in BufReader::new(watcher.stdout.take().unwrap()).lines() {
-            let lease = &serde_json::from_str::<Value>(&line.unwrap()).unwrap()["object"];
-            let time: Timestamp = lease["spec"]["renewTime"].as_str().unwrap().parse().unwrap();
-            oldest = oldest.max(age(renewed.insert(lease["metadata"]["name"].to_string(), time).unwrap_or(time)));
-        }
-    });
-    assert!(watcher.wait().unwrap().success() && seconds >= HOLD_SECONDS as f64, "the watch ended after {seconds} s");
+    let list = cluster.get(LEASES);
+    let mut renewed: HashMap<String, Timestamp> = list["items"].as_array().unwrap().iter().map(entry).collect();
     assert_eq!(renewed.len(), MANY);
+    let (mut version, mut oldest, start) = (text(&list["metadata"]["resourceVersion"]), 0.0_f64, Instant::now());
+    // The server ends a watch that falls behind. What the next one learns late only counts against the fleet.
+    while let left @ 1.. = HOLD_SECONDS.saturating_sub(start.elapsed().as_secs()) {
+        let watch = format!("{LEASES}?watch=true&timeoutSeconds={left}&resourceVersion={version}");
+        let mut watcher =
+            Sandbox::kubectl(cluster).args(["get", "--raw", &watch]).stdout(Stdio::piped()).spawn().unwrap();
+        for line in BufReader::new(watcher.stdout.take().unwrap()).lines() {
+            let event: Value = serde_json::from_str(&line.unwrap()).unwrap();
+            assert_eq!(event["type"], "MODIFIED", "{event}");
+            let (name, time) = entry(&event["object"]);
+            oldest = oldest.max(age(renewed.insert(name, time).unwrap()));
+            version = text(&event["object"]["metadata"]["resourceVersion"]);
+        }
+        assert!(watcher.wait().unwrap().success());
+    }
     renewed.into_values().map(age).fold(oldest, f64::max)
 }
 

@@ -16,8 +16,9 @@ use measure::Scores;
 
 type Benchmark = fn(&mut Scores);
 
-const BENCHMARKS: [(&str, Benchmark); 6] = [
-    ("fleet", fleet::nodes),
+const BENCHMARKS: [(&str, Benchmark); 7] = [
+    ("register", fleet::register),
+    ("hold", fleet::hold),
     ("pods", fleet::pods),
     ("limit", fleet::limit),
     ("readers", readers::run),
