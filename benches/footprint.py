@@ -95,12 +95,11 @@ def memory_available() -> int:
 
 
 def watching(bench: Bench, sightings: Sightings, signal: str, threshold: int, flags: list[str], turn: int) -> list[Agent]:
-    """Both agents, at this turn's point in the kubelet's cycle."""
+    """Both agents, at this turn's point in their cycles. It counts from nodeling's start, whose cycle is the shorter."""
     soft = [f"--eviction-soft={signal}<{threshold}", f"--eviction-soft-grace-period={signal}=1h"]
     agents = [start([*soft, *flags]) for start in starters(bench)]
-    for agent in agents:
-        sightings.first(agent, "Ready")
-    time.sleep(2 + CYCLE_SECONDS * (turn + 0.5) / CROSSINGS)
+    _, began = [sightings.first(agent, "Ready") for agent in agents]
+    time.sleep(max(0, began + 3 + CYCLE_SECONDS * (turn + 0.5) / CROSSINGS - time.time()))
     return agents
 
 

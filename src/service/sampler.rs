@@ -19,6 +19,8 @@ use crate::model::signal::{Reading, Sample, Signal};
 
 const NEAR: Duration = Duration::from_millis(250);
 const FAR: Duration = Duration::from_secs(1);
+/// Memory is used up page by page, but one call can fill a disk.
+const FAR_DISK: Duration = Duration::from_millis(800);
 /// A signal without a threshold is read only for the metrics, and to learn that it can be.
 const UNGUARDED: Duration = Duration::from_secs(5);
 const HUNG: Duration = Duration::from_secs(5);
@@ -84,14 +86,14 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Thread> {
 }
 
 /// Hands readings over, and returns how soon they are worth taking again.
-fn report(agent: &Agent, signals: &[Signal], readings: Sample) -> Duration {
+fn report(agent: &Agent, signals: &[Signal], readings: Sample, far: Duration) -> Duration {
     let policy = agent.policy();
     let judge =
         |(signal, reading): (&Signal, &Reading)| closeness(&policy.eviction, *signal, reading.as_ref().ok().copied());
     let pause = match readings.iter().map(judge).max() {
         Some(Closeness::Near) => NEAR,
-        Some(Closeness::Far) => FAR,
-        _ if readings.values().any(Reading::is_err) => FAR,
+        Some(Closeness::Far) => far,
+        _ if readings.values().any(Reading::is_err) => far,
         _ => UNGUARDED,
     };
     agent.measure(signals, readings);
@@ -106,7 +108,7 @@ fn sample_disk(host: &Host, disk: Disk, agent: &Agent, busy: &Busy) {
             storage = Some(size);
             agent.respecify(|spec| resize(spec, |hardware| hardware.storage = storage));
         }
-        std::thread::park_timeout(report(agent, host.signals_of(disk), readings));
+        std::thread::park_timeout(report(agent, host.signals_of(disk), readings, FAR_DISK));
     }
 }
 
@@ -117,7 +119,7 @@ fn sample_counters(host: &Host, agent: &Agent, busy: &Busy, disks: &[(Disk, Arc<
         let now = clock::steady();
         let meters: [(Signal, Meter); 2] = [(Signal::Memory, Host::memory), (Signal::Pid, Host::pids)];
         for ((signal, read), due) in meters.into_iter().zip(&mut due).filter(|(_, due)| now + NEAR > **due) {
-            *due = now + report(agent, &[signal], Sample::from([(signal, busy.during(|| read(host)))]));
+            *due = now + report(agent, &[signal], Sample::from([(signal, busy.during(|| read(host)))]), FAR);
         }
         for (disk, _) in disks.iter().filter(|(_, busy)| busy.longer_than(HUNG)) {
             let signals = host.signals_of(*disk);
