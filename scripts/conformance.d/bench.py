@@ -31,6 +31,8 @@ NO_THRESHOLDS = "--eviction-hard="
 QUICK_STATUS = "--node-status-update-frequency=500ms"
 PATIENCE_SECONDS = 90
 PROXY_PORT = 8001
+# Below 20000, from where a sandbox picks its ports at random.
+FIRST_KUBELET_PORT = 11000
 
 # A kubelet sets these for the whole machine unless they already hold the values it wants, so it is shown copies.
 KERNEL_SETTINGS = {
@@ -164,7 +166,7 @@ class Bench:
         """`overlays` puts files or directories over paths such as /proc/meminfo, for this agent alone."""
         name, home = self.unique("kubelet"), self.write({key: f"{value}\n" for key, value in KERNEL_SETTINGS.items()})
         command = [KUBELET, *self._identity(name, home), *HARMLESS, f"--cert-dir={home}/pki",
-                   f"--volume-plugin-dir={home}/plugins", f"--port={20000 + next(self._numbers)}",
+                   f"--volume-plugin-dir={home}/plugins", f"--port={FIRST_KUBELET_PORT + next(self._numbers)}",
                    f"--container-runtime-endpoint=unix://{self.dir}/containerd.sock", *flags]
         copies = {f"/proc/sys/{key}": home / key for key in KERNEL_SETTINGS}
         self._agents.append(self._spawn(name, command, {**copies, **(overlays or {})}))
