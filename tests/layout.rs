@@ -6,8 +6,13 @@ use std::path::{Path, PathBuf};
 
 use crate::support::repo;
 
-const CRATES: [(&str, &[&str]); 4] =
-    [("model", &[]), ("agent", &["model"]), ("advisor", &["agent", "model"]), ("simulator", &["agent", "model"])];
+const CRATES: [(&str, &[&str]); 5] = [
+    ("model", &[]),
+    ("agent", &["model"]),
+    ("advisor", &["agent", "model"]),
+    ("simulator", &["agent", "model"]),
+    ("containers", &["agent", "model"]),
+];
 
 #[test]
 fn a_crate_depends_only_on_those_below_it() {

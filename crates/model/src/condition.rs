@@ -35,6 +35,7 @@ impl Condition {
         let pods = match runtime {
             RuntimeKind::None => "it runs no containers",
             RuntimeKind::Simulated => "pods are simulated, and no container runs",
+            RuntimeKind::Cri => "it runs containers",
         };
         Self { kind: READY, status: "True", reason: "KubeletReady", message: format!("nodeling is ready; {pods}") }
     }

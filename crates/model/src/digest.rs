@@ -1,5 +1,7 @@
 //! Identifiers that are derived from names, and so come out the same in every run.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use ring::digest::{SHA256, digest};
 
 fn first_bits(text: &str) -> u128 {
@@ -21,4 +23,11 @@ pub fn uuid_of(text: &str) -> String {
         id.insert(position, '-');
     }
     id
+}
+
+/// A quick hash for comparing values in memory. Unlike the others, it may differ from one build to the next.
+pub fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }

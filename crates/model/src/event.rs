@@ -9,6 +9,8 @@ pub enum InvolvedObject {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Event {
     pub involved_object: InvolvedObject,
+    /// The container that it is about, such as `spec.containers{web}`.
+    pub field_path: Option<String>,
     pub warning: bool,
     pub reason: String,
     pub message: String,
@@ -18,7 +20,8 @@ pub struct Event {
 
 impl Event {
     pub fn normal(involved_object: InvolvedObject, reason: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { involved_object, warning: false, reason: reason.into(), message: message.into(), routine: false }
+        let (reason, message) = (reason.into(), message.into());
+        Self { involved_object, field_path: None, warning: false, reason, message, routine: false }
     }
 
     pub fn warning(involved_object: InvolvedObject, reason: impl Into<String>, message: impl Into<String>) -> Self {

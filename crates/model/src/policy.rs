@@ -15,6 +15,8 @@ pub enum RuntimeKind {
     None,
     /// They are reported as a kubelet would report them, and no container runs.
     Simulated,
+    /// They run, in a container runtime such as containerd.
+    Cri,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,10 +1,10 @@
 //! client-go's `EventCorrelator`: repeats are counted, similar Events combined, and floods dropped.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use nodeling_model::digest::hash;
 use nodeling_model::event::Event;
 use nodeling_model::moment::Moment;
 use nodeling_model::names::NodeName;
@@ -46,7 +46,7 @@ impl EventCorrelator {
     pub fn correlate(&mut self, node: &NodeName, event: &mut Event, now: Moment) -> Option<EventSeries> {
         let object = hash((node.as_str(), &event.involved_object, event.warning));
         let reason = hash((object, &event.reason));
-        let mut key = hash((reason, &event.message));
+        let mut key = hash((reason, &event.field_path, &event.message));
 
         let similar = self.similar.entry(reason);
         if now.steady > similar.latest + AGGREGATE_GAP {
@@ -79,12 +79,6 @@ impl EventCorrelator {
         *full_at = after;
         Some(*series)
     }
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }
 
 /// Keeps at least the last `GENERATION` keys that were used, and at most twice as many.

@@ -106,7 +106,10 @@ impl QueuedEvent {
             // kubectl describe finds a Node's Events by its name in place of a UID.
             InvolvedObject::Node => ("default", node, json!({"kind": "Node", "name": node, "uid": node})),
             InvolvedObject::Pod { namespace, name, uid } => {
-                let pod = json!({"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid});
+                let pod = json!({
+                    "apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid,
+                    "fieldPath": self.event.field_path,
+                });
                 (namespace.as_str(), name.as_str(), pod)
             }
         };

@@ -1,9 +1,9 @@
 //! What the API server holds of a pod's status, in a few bytes: enough to tell whether it needs writing.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 use std::time::Duration;
 
+use nodeling_model::digest::hash;
 use nodeling_model::lifecycle::{ComputedContainer, ComputedStatus, ReportedState};
 use nodeling_model::pod::{ContainerStatus, Phase, Pod, PodStatus};
 
@@ -58,12 +58,6 @@ impl StatusDigest {
     pub fn failed() -> Self {
         Self { phase: Phase::Failed, ..Self::default() }
     }
-}
-
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }
 
 fn hash_addresses(addresses: impl Iterator<Item = IpAddr>) -> Option<u64> {

@@ -5,6 +5,7 @@
 //! warnings, and `audit` as findings.
 
 mod configz;
+mod containers;
 mod diagnostic;
 mod files;
 mod flags;
@@ -28,6 +29,7 @@ use nodeling_model::policy::NodePolicy;
 use nodeling_model::profile::{Instance, Profile};
 use nodeling_model::release::KubernetesVersion;
 
+pub use self::containers::{CgroupDriver, ContainerSettings};
 pub use self::diagnostic::{Diagnostic, DiagnosticKind, Origin};
 pub use self::files::{drop_ins, is_toml, layers};
 pub use self::flags::{known_flags, split_flag};

@@ -1,11 +1,13 @@
 //! What a node says about itself, apart from its conditions.
 
 mod object;
+mod runtime_status;
 mod system_info;
 
 use serde_json::{Value, json};
 
 pub use self::object::{Node, NodeAddress, NodeCondition, NodeMeta, NodeSpec, NodeStatus};
+pub use self::runtime_status::{NodeImage, RuntimeHandler, RuntimeStatus};
 pub use self::system_info::{NodeSystemInfo, is_nodeling_version};
 use crate::allocatable::Allocation;
 use crate::machine::Machine;

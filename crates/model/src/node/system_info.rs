@@ -41,6 +41,7 @@ impl NodeSystemInfo {
         let runtime = match runtime {
             RuntimeKind::None => "none",
             RuntimeKind::Simulated => "simulated",
+            RuntimeKind::Cri => "cri",
         };
         Self {
             machine_id: system.machine_id,

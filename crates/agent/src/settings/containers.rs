@@ -1,0 +1,70 @@
+//! The settings of `--runtime cri`.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CgroupDriver {
+    Cgroupfs,
+    Systemd,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ContainerSettings {
+    pub runtime_socket: PathBuf,
+    pub image_socket: PathBuf,
+    pub runtime_request_timeout: Duration,
+    /// Absolute, as are the other directories.
+    pub root_dir: PathBuf,
+    pub pod_logs_dir: PathBuf,
+    pub container_logs_dir: PathBuf,
+    pub cgroup_driver: CgroupDriver,
+    /// Under which `kubepods` lies.
+    pub cgroup_root: String,
+    pub cgroups_per_qos: bool,
+    pub cpu_cfs_quota: bool,
+    pub cpu_cfs_quota_period: Duration,
+    pub single_process_oom_kill: bool,
+    pub cluster_dns: Vec<IpAddr>,
+    pub cluster_domain: String,
+    /// `None` if pods are to get none of the host's name servers.
+    pub resolv_conf: Option<PathBuf>,
+    pub allowed_unsafe_sysctls: Vec<String>,
+    pub seccomp_default: bool,
+    /// `None` for no limit.
+    pub max_parallel_image_pulls: Option<usize>,
+    /// Zero for no limit.
+    pub registry_pull_qps: u32,
+    pub registry_burst: u32,
+    /// `None` for no limit.
+    pub node_status_max_images: Option<usize>,
+}
+
+impl Default for ContainerSettings {
+    fn default() -> Self {
+        Self {
+            runtime_socket: "/run/containerd/containerd.sock".into(),
+            image_socket: "/run/containerd/containerd.sock".into(),
+            runtime_request_timeout: Duration::from_secs(120),
+            root_dir: "/var/lib/kubelet".into(),
+            pod_logs_dir: "/var/log/pods".into(),
+            container_logs_dir: "/var/log/containers".into(),
+            cgroup_driver: CgroupDriver::Cgroupfs,
+            cgroup_root: "/".to_owned(),
+            cgroups_per_qos: true,
+            cpu_cfs_quota: true,
+            cpu_cfs_quota_period: Duration::from_millis(100),
+            single_process_oom_kill: false,
+            cluster_dns: Vec::new(),
+            cluster_domain: String::new(),
+            resolv_conf: Some("/etc/resolv.conf".into()),
+            allowed_unsafe_sysctls: Vec::new(),
+            seccomp_default: false,
+            max_parallel_image_pulls: None,
+            registry_pull_qps: 5,
+            registry_burst: 10,
+            node_status_max_images: Some(50),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! What the work on every pod shares.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use nodeling_agent::settings::ContainerSettings;
+use nodeling_model::resources::Resources;
+use tokio::sync::watch;
+
+use crate::cluster::Cluster;
+use crate::cri;
+use crate::files::Paths;
+use crate::recorder::Recorder;
+
+pub struct Dependencies {
+    pub settings: ContainerSettings,
+    pub paths: Paths,
+    pub cri: cri::Client,
+    pub cluster: Cluster,
+    pub node: watch::Sender<Arc<NodeFacts>>,
+    pub recorder: Recorder,
+}
+
+/// What pods can be told about their node.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct NodeFacts {
+    pub name: String,
+    pub host_ips: Vec<IpAddr>,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    /// Empty until the Node is known and has some.
+    pub pod_cidrs: Vec<IpNet>,
+}
+
+impl Dependencies {
+    pub fn node(&self) -> Arc<NodeFacts> {
+        self.node.borrow().clone()
+    }
+}

@@ -1,0 +1,118 @@
+//! A pod with all of its spec, which running it for real takes.
+
+use std::borrow::Borrow;
+
+use k8s_openapi::api::core::v1::{Container, PodSpec};
+use nodeling_model::event::{Event, InvolvedObject};
+use nodeling_model::names::Labels;
+use nodeling_model::pod::{Pod, PodMeta};
+use serde::{Deserialize, Deserializer, de};
+use serde_json::value::RawValue;
+
+#[derive(Debug, Clone)]
+pub struct WholePod {
+    /// What the agent reads, with the metadata and the status.
+    pub trimmed: Pod,
+    pub annotations: Labels,
+    pub spec: PodSpec,
+    /// An ephemeral container has a container's fields, and a target.
+    ephemeral_containers: Vec<Container>,
+}
+
+/// Why a container cannot start yet, as its status gives it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Waiting {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl WholePod {
+    pub fn metadata(&self) -> &PodMeta {
+        &self.trimmed.metadata
+    }
+
+    /// Init containers, then regular ones, then ephemeral ones. A container's `index` is its place here.
+    pub fn containers(&self) -> impl Iterator<Item = &Container> {
+        self.spec.init_containers.iter().flatten().chain(&self.spec.containers).chain(&self.ephemeral_containers)
+    }
+
+    /// No container is ever taken out of a pod, so an index stays valid.
+    pub fn container(&self, index: usize) -> &Container {
+        self.containers().nth(index).expect("the index is from an earlier version of this pod")
+    }
+
+    /// As the kubelet names a pod in messages: `NAME_NAMESPACE(UID)`.
+    pub fn describe(&self) -> String {
+        let PodMeta { name, namespace, uid, .. } = self.metadata();
+        format!("{name}_{namespace}({uid})")
+    }
+
+    pub fn involved_object(&self) -> InvolvedObject {
+        let PodMeta { name, namespace, uid, .. } = self.metadata();
+        InvolvedObject::Pod { namespace: namespace.clone(), name: name.clone(), uid: uid.clone() }
+    }
+
+    /// A Normal Event about one container.
+    pub fn normal(&self, index: usize, reason: &str, message: impl Into<String>) -> Event {
+        let init = self.spec.init_containers.as_ref().map_or(0, Vec::len);
+        let list = match index.checked_sub(init) {
+            None => "initContainers",
+            Some(place) if place < self.spec.containers.len() => "containers",
+            Some(_) => "ephemeralContainers",
+        };
+        let field_path = format!("spec.{list}{{{}}}", self.container(index).name);
+        Event { field_path: Some(field_path), ..Event::normal(self.involved_object(), reason, message) }
+    }
+
+    /// A Warning about one container.
+    pub fn warning(&self, index: usize, reason: &str, message: impl Into<String>) -> Event {
+        Event { warning: true, ..self.normal(index, reason, message) }
+    }
+
+    #[cfg(test)]
+    pub fn from_yaml(text: &str) -> Self {
+        serde_json::from_str(&serde_saphyr::from_str::<serde_json::Value>(text).unwrap().to_string()).unwrap()
+    }
+}
+
+impl Borrow<Pod> for WholePod {
+    fn borrow(&self) -> &Pod {
+        &self.trimmed
+    }
+}
+
+/// Not k8s-openapi's `Pod`, whose timestamps cannot hold every time that the API server gives.
+impl<'de> Deserialize<'de> for WholePod {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Parts<S> {
+            metadata: Metadata,
+            spec: S,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Metadata {
+            annotations: Labels,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Ephemeral {
+            ephemeral_containers: Vec<Container>,
+        }
+        let read = |text: &str| {
+            let Parts::<PodSpec> { metadata, spec } = serde_json::from_str(text)?;
+            let ephemeral_containers = match spec.ephemeral_containers {
+                Some(_) => serde_json::from_str::<Parts<Ephemeral>>(text)?.spec.ephemeral_containers,
+                None => Vec::new(),
+            };
+            Ok(Self {
+                trimmed: serde_json::from_str(text)?,
+                annotations: metadata.annotations,
+                spec,
+                ephemeral_containers,
+            })
+        };
+        read(<&RawValue>::deserialize(deserializer)?.get()).map_err(|error: serde_json::Error| de::Error::custom(error))
+    }
+}
