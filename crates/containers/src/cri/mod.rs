@@ -1,11 +1,11 @@
 //! The Container Runtime Interface: the messages that we use, and a client.
 
-#[derive(Clone)]
-pub struct Client;
+mod client;
+mod grpc;
+mod messages;
+mod schema;
+mod socket;
 
-#[derive(Debug, Clone, Default)]
-pub struct PodSandboxConfig;
-#[derive(Debug, Clone, Default)]
-pub struct ContainerConfig;
-#[derive(Debug, Clone, Default)]
-pub struct Mount;
+pub use self::client::Client;
+pub use self::grpc::{Error, unary};
+pub use self::messages::*;
