@@ -48,7 +48,9 @@ impl Containers {
 impl PodRuntime for CriRuntime {
     type Spec = WholePod;
     type Handle = ();
-    const USAGE_IS_SIMULATED: bool = false;
+    fn usage_is_simulated(&self) -> bool {
+        false
+    }
     fn add(&mut self, _: &WholePod, _: &PodSummary, _: Moment) {}
     fn update(&mut self, _: &mut (), _: &WholePod) {}
     fn remove(&mut self, _: ()) {}

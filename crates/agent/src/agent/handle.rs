@@ -32,9 +32,10 @@ pub(super) struct Wakers {
 impl<R: PodRuntime> Agent<R> {
     /// Takes a first sample, so that its first write already tells of any pressure.
     pub fn new(config: NodeConfig, host: Sample, runtime: R) -> Self {
+        let usage_is_simulated = runtime.usage_is_simulated();
         let pods = PodManager::new(runtime, config.policy.runtime);
         let mut node = NodeState::new(config, host, clock::steady());
-        node.usage_is_simulated = R::USAGE_IS_SIMULATED;
+        node.usage_is_simulated = usage_is_simulated;
         Self { state: Mutex::new(AgentState { node, pods }), wake: Wakers::default() }
     }
 

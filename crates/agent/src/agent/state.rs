@@ -36,6 +36,7 @@ impl<R: PodRuntime> AgentState<R> {
         }
         let mut pressure_changed = self.update_pressure(now.steady);
         let (config, claimed) = (&self.node.config, self.node.claimed_node());
+        self.pods.set_node(config, claimed);
         let pressures = self.node.condition_inputs().pressures();
         let mut pod_cidrs = claimed.map(Node::pod_cidrs).unwrap_or_default();
         if claimed.is_some() && pod_cidrs.is_empty() {

@@ -105,6 +105,9 @@ impl<R: PodRuntime> Admitter<'_, R> {
         if self.rules.shutting_down {
             return reject("NodeShutdown", "Pod was rejected as the node is shutting down.");
         }
+        if let Some((reason, message)) = self.runtime.rejection(&pods[index].handle) {
+            return reject(reason, &message);
+        }
         let pod = &pending.pod;
         let mut rejections = admission(pod, &pods[index].summary.requests, self.rules.node, &self.requested);
         if pod.is_critical() && !rejections.is_empty() {

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use nodeling_model::event::Event;
 use nodeling_model::fit::NodeInfo;
 use nodeling_model::moment::Moment;
+use nodeling_model::node::Node;
 use nodeling_model::pod::{Phase, Pod};
 use nodeling_model::policy::RuntimeKind;
 use nodeling_model::pressure::ThresholdMet;
@@ -20,6 +21,7 @@ use super::eviction::EvictionManager;
 use super::record::PodRecord;
 use super::runtime::{PodRuntime, SyncContext};
 use super::status_manager::{PodWrite, StatusManager, WriteOutcome};
+use crate::node::NodeConfig;
 
 /// Events wait here only while the Node is not ours to write for.
 const MAX_WAITING_EVENTS: usize = 1000;
@@ -97,6 +99,11 @@ impl<R: PodRuntime> PodManager<R> {
     pub fn end_list(&mut self, was_listed: impl Fn(&str) -> bool) {
         self.remove_if(|uid| !was_listed(uid));
         self.listed = true;
+        self.runtime.pods_listed();
+    }
+
+    pub fn set_node(&mut self, config: &NodeConfig, node: Option<&Node>) {
+        self.runtime.set_node(config, node);
     }
 
     fn remove_if(&mut self, is_gone: impl Fn(&str) -> bool) {
@@ -132,6 +139,7 @@ impl<R: PodRuntime> PodManager<R> {
     }
 
     fn sync_each(&mut self, node: &NodeContext<'_>, now: Moment) -> Option<Duration> {
+        self.events.append(&mut self.runtime.take_events());
         self.events.truncate(MAX_WAITING_EVENTS);
         let mut context =
             SyncContext { now, pod_cidrs: node.pod_cidrs, host_ips: node.host_ips, events: &mut self.events };

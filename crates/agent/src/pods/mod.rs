@@ -14,5 +14,5 @@ mod status_manager;
 mod status_patch;
 
 pub use self::manager::{NodeContext, PodCounts, PodManager};
-pub use self::runtime::{Ownership, PodRuntime, SyncContext};
+pub use self::runtime::{ContainerDetails, ExitDetails, Ownership, PodRuntime, SyncContext};
 pub use self::status_manager::{PodWrite, WriteKind, WriteOutcome};

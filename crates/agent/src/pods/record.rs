@@ -125,9 +125,10 @@ impl<R: PodRuntime> PodRecord<R> {
             compute_pod_actions(pod, &runtime.observe(&self.handle), self.kill_at, now.steady).backing_off;
         if changed {
             context.events.extend(backing_off.iter().map(|(index, _)| {
-                let container = &pod.containers[*index].name;
-                let message = format!("Back-off restarting failed container {container} in pod {}", pod.name);
-                Event::warning(pod.involved_object(), "BackOff", message)
+                let (container, described) = (&pod.containers[*index], pod.describe());
+                let message = format!("Back-off restarting failed container {} in pod {described}", container.name);
+                let event = Event::warning(pod.involved_object(), "BackOff", message);
+                Event { field_path: Some(container.field_path()), ..event }
             }));
         }
         let deadline = self.time_to_deadline(runtime, now).map(|left| now.steady.saturating_add(left));

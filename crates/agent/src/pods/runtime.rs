@@ -9,8 +9,12 @@ use ipnet::IpNet;
 use nodeling_model::event::Event;
 use nodeling_model::lifecycle::{ObservedPod, PodAction, PodSummary};
 use nodeling_model::moment::Moment;
+use nodeling_model::node::Node;
 use nodeling_model::pod::Pod;
 use nodeling_model::signal::Usage;
+use serde_json::{Map, Value};
+
+use crate::node::NodeConfig;
 
 /// One node's container runtime.
 ///
@@ -24,7 +28,18 @@ pub trait PodRuntime {
     type Handle;
 
     /// True if [`Self::usage`] is made up, and so is missing from the host's own readings.
-    const USAGE_IS_SIMULATED: bool;
+    fn usage_is_simulated(&self) -> bool;
+
+    /// Comes before each sync. `node` is `None` until the Node is ours.
+    fn set_node(&mut self, _config: &NodeConfig, _node: Option<&Node>) {}
+
+    /// Every source has listed its pods, so any other that the runtime holds is an orphan.
+    fn pods_listed(&mut self) {}
+
+    /// The Events of work that went on between syncs.
+    fn take_events(&mut self) -> Vec<Event> {
+        Vec::new()
+    }
 
     /// Takes in a pod that is new to this process, with any containers that it already has. Starts nothing.
     fn add(&mut self, spec: &Self::Spec, pod: &PodSummary, now: Moment) -> Self::Handle;
@@ -36,6 +51,11 @@ pub trait PodRuntime {
     fn remove(&mut self, handle: Self::Handle);
 
     fn ownership(&self, handle: &Self::Handle) -> Ownership;
+
+    /// The reason and the message with which a new pod is rejected, if this runtime is not to run it.
+    fn rejection(&self, _handle: &Self::Handle) -> Option<(&'static str, String)> {
+        None
+    }
 
     /// Takes in what has happened to the pod since the last call. True if [`Self::observe`] has changed.
     fn refresh(&mut self, handle: &mut Self::Handle, pod: &PodSummary, context: &mut SyncContext<'_>) -> bool;
@@ -54,6 +74,11 @@ pub trait PodRuntime {
     /// The `containerID` in the status of the container at this index.
     fn container_id(&self, handle: &Self::Handle, pod: &PodSummary, index: usize) -> Option<String>;
 
+    /// `None` if the runtime knows no more than [`Self::observe`] tells.
+    fn details(&self, _handle: &Self::Handle, _index: usize) -> Option<ContainerDetails> {
+        None
+    }
+
     /// `None` while there are no statistics.
     fn usage(&self, handle: &Self::Handle, pod: &PodSummary) -> Option<Usage>;
 
@@ -64,6 +89,25 @@ pub trait PodRuntime {
     fn poll_changed(&mut self, _context: &mut Context<'_>) -> Poll<()> {
         Poll::Pending
     }
+}
+
+/// What a container's status holds beyond the life cycle.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct ContainerDetails {
+    pub waiting_message: Option<String>,
+    /// Of the exit that is its state.
+    pub exit: Option<ExitDetails>,
+    /// Of its last termination.
+    pub last_exit: Option<ExitDetails>,
+    /// Other fields of the status, such as `imageID`.
+    pub fields: Map<String, Value>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct ExitDetails {
+    pub container_id: String,
+    pub reason: String,
+    pub message: String,
 }
 
 /// Who started a pod's containers.

@@ -67,6 +67,8 @@ fn hash_addresses(addresses: impl Iterator<Item = IpAddr>) -> Option<u64> {
 #[derive(Debug, Default)]
 pub struct StatusCache {
     pub stored: StatusDigest,
+    /// A hash of the details that were last written, which a trimmed pod does not show. Zero if there are none.
+    pub details: u32,
     /// The resource version that `stored` is from.
     pub version: Option<u64>,
     /// A list has begun, and its copy of the pod has not come yet.

@@ -5,6 +5,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use nodeling_model::digest::hash;
 use nodeling_model::lifecycle::pod_status;
 use nodeling_model::moment::Moment;
 use serde_json::Value;
@@ -49,8 +50,8 @@ pub enum WriteOutcome {
 
 #[derive(Default)]
 pub struct StatusManager {
-    /// The UID of the pod whose request is in flight, and the status that it will then have.
-    in_flight: Option<Box<(Box<str>, StatusDigest)>>,
+    /// The UID of the pod whose request is in flight, and the status and details that it will then have.
+    in_flight: Option<Box<(Box<str>, StatusDigest, u32)>>,
     /// When the pods whose last write was refused may be tried again.
     retry_at: Duration,
 }
@@ -72,12 +73,12 @@ impl StatusManager {
             }
             for record in pods.iter_mut().filter(|record| record.status.dirty && record.status.refused == refused) {
                 record.status.dirty = false;
-                let Some((mut kind, status)) = needed_write(record, runtime, host_ips, now) else { continue };
+                let Some((mut kind, status, details)) = needed_write(record, runtime, host_ips, now) else { continue };
                 if let (WriteKind::Status(patch), Some(version)) = (&mut kind, record.status.version) {
                     patch["metadata"]["resourceVersion"] = version.to_string().into();
                 }
                 let pod = &record.summary;
-                self.in_flight = Some(Box::new((pod.uid.clone(), status)));
+                self.in_flight = Some(Box::new((pod.uid.clone(), status, details)));
                 return Some(PodWrite { namespace: pod.namespace.to_string(), name: pod.name.to_string(), kind });
             }
         }
@@ -95,7 +96,7 @@ impl StatusManager {
         pods: &mut [PodRecord<R>],
         outcome: &WriteOutcome,
     ) -> Option<Box<str>> {
-        let (uid, status) = *self.in_flight.take()?;
+        let (uid, status, details) = *self.in_flight.take()?;
         let index = pods.iter().position(|record| record.summary.uid == uid)?;
         let cache = &mut pods[index].status;
         cache.refused = matches!(outcome, WriteOutcome::Refused { .. });
@@ -103,7 +104,10 @@ impl StatusManager {
             self.retry_at = *retry_at;
         }
         match outcome {
-            WriteOutcome::Patched { resource_version } => cache.written(status, resource_version),
+            WriteOutcome::Patched { resource_version } => {
+                cache.details = details;
+                cache.written(status, resource_version);
+            }
             WriteOutcome::Deleted => cache.deleted = true,
             WriteOutcome::Gone => return Some(uid),
             WriteOutcome::Conflict => {}
@@ -122,7 +126,7 @@ fn needed_write<R: PodRuntime>(
     runtime: &R,
     host_ips: &[IpAddr],
     now: Moment,
-) -> Option<(WriteKind, StatusDigest)> {
+) -> Option<(WriteKind, StatusDigest, u32)> {
     let (pod, stored) = (&record.summary, record.status.stored);
     match record.state {
         PodState::PendingAdmission(_) | PodState::NoRuntime | PodState::Foreign => None,
@@ -131,23 +135,29 @@ fn needed_write<R: PodRuntime>(
         // patch by deleting whichever pod has the name by then, without checking its UID.
         _ if stored.phase.is_final() || pod.force_deleted => {
             let can_be_deleted = pod.terminating && !record.status.deleted && !record.is_active(runtime);
-            can_be_deleted.then(|| (WriteKind::Delete { uid: pod.uid.to_string() }, stored))
+            can_be_deleted.then(|| (WriteKind::Delete { uid: pod.uid.to_string() }, stored, 0))
         }
         PodState::Terminal => {
-            Some((WriteKind::Status(status_patch::never_started(record, now)), StatusDigest::failed()))
+            Some((WriteKind::Status(status_patch::never_started(record, now)), StatusDigest::failed(), 0))
         }
         PodState::Admitted => {
             let observed = runtime.observe(&record.handle);
             let status = pod_status(pod, &observed, record.kill_at.is_some(), record.failure.is_some());
             let digest = StatusDigest::of_computed(&status, observed.ips, host_ips);
-            if digest == stored {
+            let details: Vec<_> =
+                (0..status.containers.len()).map_while(|index| runtime.details(&record.handle, index)).collect();
+            let details_hash = match details.is_empty() {
+                true => 0,
+                false => hash((&details, &pod.readiness_gate_failure, pod.generation)) as u32,
+            };
+            if (digest, details_hash) == (stored, record.status.details) {
                 return None;
             }
-            let mut patch = status_patch::admitted(record, runtime, &status, now);
+            let mut patch = status_patch::admitted(record, runtime, &status, &details, now);
             if digest.addresses != stored.addresses {
                 status_patch::set_addresses(&mut patch, observed.ips, host_ips, stored.addresses.is_some());
             }
-            Some((WriteKind::Status(patch), digest))
+            Some((WriteKind::Status(patch), digest, details_hash))
         }
     }
 }

@@ -5,15 +5,24 @@
 use std::net::IpAddr;
 
 use nodeling_model::duration;
-use nodeling_model::lifecycle::{ComputedContainer, ComputedStatus, ContainerType, ReportedState, Termination};
+use nodeling_model::lifecycle::{
+    ComputedContainer, ComputedStatus, ContainerType, PodSummary, ReportedState, Termination,
+};
 use nodeling_model::moment::Moment;
 use nodeling_model::pod::Phase;
 use serde_json::{Value, json};
 
 use super::record::PodRecord;
-use super::runtime::PodRuntime;
+use super::runtime::{ContainerDetails, ExitDetails, PodRuntime};
 
-pub fn admitted<R: PodRuntime>(record: &PodRecord<R>, runtime: &R, status: &ComputedStatus<'_>, now: Moment) -> Value {
+/// `details` has one entry for each container, or none.
+pub fn admitted<R: PodRuntime>(
+    record: &PodRecord<R>,
+    runtime: &R,
+    status: &ComputedStatus<'_>,
+    details: &[ContainerDetails],
+    now: Moment,
+) -> Value {
     let (pod, time) = (&record.summary, now.wall_seconds());
     let mut conditions = Vec::new();
     let kinds = ComputedStatus::CONDITIONS.into_iter().zip(record.status.stored.conditions);
@@ -30,14 +39,21 @@ pub fn admitted<R: PodRuntime>(record: &PodRecord<R>, runtime: &R, status: &Comp
         conditions.push(json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": time}));
     }
     let mut patch = with_phase(record, status.phase, conditions, now);
-    let (mut init, mut regular) = (Vec::new(), Vec::new());
-    for (index, container) in status.containers.iter().enumerate() {
-        let list = if container.spec.kind == ContainerType::Regular { &mut regular } else { &mut init };
-        list.push(container_status(container, runtime.container_id(&record.handle, pod, index), &pod.name));
-    }
-    patch["status"]["containerStatuses"] = regular.into();
-    if !init.is_empty() {
-        patch["status"]["initContainerStatuses"] = init.into();
+    let mut containers: Vec<_> = status.containers.iter().enumerate().collect();
+    // The kubelet lists init containers in their order, and the others by name.
+    containers.sort_by_key(|(_, container)| if container.spec.kind.is_init() { "" } else { &*container.spec.name });
+    for (index, container) in containers {
+        let field = match container.spec.kind {
+            ContainerType::Init | ContainerType::Sidecar => "initContainerStatuses",
+            ContainerType::Regular => "containerStatuses",
+            ContainerType::Ephemeral => "ephemeralContainerStatuses",
+        };
+        let id = runtime.container_id(&record.handle, pod, index);
+        let entry = container_status(pod, container, id, details.get(index).unwrap_or(&ContainerDetails::default()));
+        match &mut patch["status"][field] {
+            Value::Array(list) => list.push(entry),
+            list => *list = json!([entry]),
+        }
     }
     patch
 }
@@ -67,6 +83,12 @@ fn with_phase<R: PodRuntime>(record: &PodRecord<R>, phase: Phase, mut conditions
             }));
         }
     }
+    let generation = record.summary.generation;
+    if generation > 0 {
+        for part in conditions.iter_mut().chain([&mut status]) {
+            part["observedGeneration"] = generation.into();
+        }
+    }
     if !conditions.is_empty() {
         status["conditions"] = conditions.into();
     }
@@ -86,42 +108,62 @@ pub fn set_addresses(patch: &mut Value, pod_ips: &[IpAddr], host_ips: &[IpAddr],
     }
 }
 
-fn container_status(container: &ComputedContainer<'_>, id: Option<String>, pod: &str) -> Value {
+fn container_status(
+    pod: &PodSummary,
+    container: &ComputedContainer<'_>,
+    id: Option<String>,
+    details: &ContainerDetails,
+) -> Value {
     let name = &container.spec.name;
+    let mut last_exit = &details.last_exit;
     let state = match container.state {
-        ReportedState::Waiting { reason } => json!({"waiting": {"reason": reason}}),
+        ReportedState::Waiting { reason } => json!({"waiting": {"reason": reason, "message": details.waiting_message}}),
         ReportedState::CrashLoopBackOff(delay) => {
-            let message = format!("back-off {} restarting failed container={name} pod={pod}", duration::format(delay));
+            last_exit = &details.exit;
+            let (delay, pod) = (duration::format(delay), pod.describe());
+            let message = format!("back-off {delay} restarting failed container={name} pod={pod}");
             json!({"waiting": {"reason": "CrashLoopBackOff", "message": message}})
         }
         ReportedState::Running(since) => json!({"running": {"startedAt": since}}),
-        ReportedState::Terminated(exit) => terminated(exit),
+        ReportedState::Terminated(exit) => terminated(exit, details.exit.as_ref()),
         ReportedState::NeverRan => json!({"terminated": {
             "exitCode": 137,
             "reason": "ContainerStatusUnknown",
             "message": "The container could not be located when the pod was terminated",
         }}),
     };
-    json!({
+    let mut status = json!({
         "name": name,
         "image": container.spec.image,
         "imageID": "",
         "containerID": id.unwrap_or_default(),
         "state": state,
-        "lastState": container.last_termination.map_or(json!({}), terminated),
+        "lastState": container.last_termination.map_or(json!({}), |exit| terminated(exit, last_exit.as_ref())),
         "restartCount": i32::try_from(container.restart_count).unwrap_or(i32::MAX),
-        "started": container.started,
         "ready": container.ready,
-    })
+    });
+    if container.spec.kind != ContainerType::Ephemeral {
+        status["started"] = container.started.into();
+    }
+    for (field, value) in &details.fields {
+        status[field] = value.clone();
+    }
+    status
 }
 
-fn terminated(exit: Termination) -> Value {
+fn terminated(exit: Termination, details: Option<&ExitDetails>) -> Value {
     let reason = match exit.exit_code {
         _ if exit.oom_killed => "OOMKilled",
         0 => "Completed",
         _ => "Error",
     };
-    json!({"terminated": {
+    let mut state = json!({
         "exitCode": exit.exit_code, "reason": reason, "startedAt": exit.started_at, "finishedAt": exit.finished_at,
-    }})
+    });
+    if let Some(ExitDetails { container_id, reason, message }) = details {
+        for (field, value) in [("containerID", container_id), ("reason", reason), ("message", message)] {
+            state[field] = value.as_str().into();
+        }
+    }
+    json!({"terminated": state})
 }

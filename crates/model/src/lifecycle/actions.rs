@@ -9,6 +9,7 @@ use super::summary::{ContainerType, PodSummary};
 /// `index` is a place in [`PodSummary::containers`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PodAction {
+    /// Also clears away a dead one.
     CreateSandbox,
     StartContainer {
         index: usize,
@@ -19,6 +20,10 @@ pub enum PodAction {
     StopContainer {
         index: usize,
         kill_at: Duration,
+    },
+    /// Stop it for its defect. What follows is up to the restart policy.
+    StopDefectiveContainer {
+        index: usize,
     },
     /// Also cancels whatever is still being created.
     StopSandbox,
@@ -43,26 +48,44 @@ pub fn compute_pod_actions(
         next.stop_pod(pod, observed, kill_at.unwrap_or(now.saturating_add(pod.grace_period)));
         return next;
     }
+    for (index, container) in observed.containers.iter().enumerate() {
+        if container.defect.is_some() && matches!(container.state, ContainerState::Running { kill_at: None, .. }) {
+            next.actions.push(PodAction::StopDefectiveContainer { index });
+        }
+    }
     match observed.sandbox {
-        SandboxState::NotCreated | SandboxState::Stopped => next.actions.push(PodAction::CreateSandbox),
         SandboxState::Creating => {}
-        SandboxState::Ready => {
-            let initialized = observed.regular_containers_have_begun(pod);
-            for (index, (spec, container)) in observed.with_specs(pod).enumerate() {
-                if initialized && spec.kind == ContainerType::Init {
-                    continue;
-                }
-                next.start_if_due(pod, index, container, now);
-                if !initialized && spec.kind != ContainerType::Regular && !container.lets_next_start(spec.kind) {
-                    break;
-                }
-            }
+        SandboxState::Ready => next.start_containers(pod, observed, now),
+        SandboxState::Dead if observed.containers.iter().any(ObservedContainer::is_running) => {}
+        SandboxState::NotCreated | SandboxState::Dead | SandboxState::Stopped => {
+            next.actions.push(PodAction::CreateSandbox)
         }
     }
     next
 }
 
 impl PodActions {
+    fn start_containers(&mut self, pod: &PodSummary, observed: &ObservedPod<'_>, now: Duration) {
+        let (initialized, mut held_up) = (observed.sandbox_is_initialized(pod), false);
+        for (index, (spec, container)) in observed.with_specs(pod).enumerate() {
+            match spec.kind {
+                // It may be there to debug an init container.
+                ContainerType::Ephemeral => self.start_if_due(pod, index, container, now),
+                ContainerType::Init if initialized => {}
+                _ if held_up => {}
+                ContainerType::Init if container.in_old_sandbox && container.has_succeeded() => {
+                    let restart_count = container.restart_count.saturating_add(1);
+                    self.actions.push(PodAction::StartContainer { index, restart_count, crash_count: 0 });
+                    held_up = true;
+                }
+                kind => {
+                    self.start_if_due(pod, index, container, now);
+                    held_up = !initialized && kind.is_init() && !container.lets_next_start(kind);
+                }
+            }
+        }
+    }
+
     fn start_if_due(&mut self, pod: &PodSummary, index: usize, container: &ObservedContainer, now: Duration) {
         let ObservedContainer { restart_count, crash_count, .. } = *container;
         if container.state == ContainerState::NotCreated {

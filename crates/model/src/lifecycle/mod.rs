@@ -12,6 +12,6 @@ mod summary;
 mod tests;
 
 pub use self::actions::{PodAction, PodActions, compute_pod_actions};
-pub use self::observed::{ContainerState, ObservedContainer, ObservedPod, SandboxState, Termination};
+pub use self::observed::{ContainerState, Defect, ObservedContainer, ObservedPod, SandboxState, Termination};
 pub use self::status::{ComputedCondition, ComputedContainer, ComputedStatus, ReportedState, pod_status};
 pub use self::summary::{ContainerRef, ContainerType, PodSummary};

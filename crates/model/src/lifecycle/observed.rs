@@ -22,6 +22,8 @@ pub enum SandboxState {
     NotCreated,
     Creating,
     Ready,
+    /// It ended without being asked to, as in a reboot.
+    Dead,
     Stopped,
 }
 
@@ -35,6 +37,21 @@ pub struct ObservedContainer {
     pub crash_count: u32,
     /// The run before this one.
     pub last_termination: Option<Termination>,
+    /// Why this run must be stopped, or was.
+    pub defect: Option<Defect>,
+    /// It ran in a sandbox that has since been replaced.
+    pub in_old_sandbox: bool,
+}
+
+/// Why a running container is stopped although its pod goes on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Defect {
+    /// Its image is no longer the one in the spec.
+    DefinitionChanged,
+    FailedStartupProbe,
+    FailedLivenessProbe,
+    FailedPostStartHook,
+    SandboxDied,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -105,5 +122,11 @@ impl<'a> ObservedPod<'a> {
     /// After this point a sidecar that crashes no longer holds up the other containers.
     pub(super) fn regular_containers_have_begun(&self, pod: &'a PodSummary) -> bool {
         self.of_type(pod, ContainerType::Regular).any(|container| container.state != ContainerState::NotCreated)
+    }
+
+    /// A new sandbox is initialised afresh.
+    pub(super) fn sandbox_is_initialized(&self, pod: &'a PodSummary) -> bool {
+        let mut regular = self.of_type(pod, ContainerType::Regular);
+        regular.any(|container| container.state != ContainerState::NotCreated && !container.in_old_sandbox)
     }
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::observed::{ContainerState, ObservedContainer, ObservedPod};
+use jiff::Timestamp;
+
+use super::observed::{ContainerState, Defect, ObservedContainer, ObservedPod, SandboxState};
 use super::summary::{ContainerType, PodSummary};
 use crate::pod::RestartPolicy;
 
@@ -22,16 +24,22 @@ pub(super) struct Restart {
 /// `None` unless the container has exited and its policy restarts it.
 pub(super) fn next_restart(pod: &PodSummary, kind: ContainerType, container: &ObservedContainer) -> Option<Restart> {
     let ContainerState::Exited(exit) = container.state else { return None };
+    let changed = container.defect == Some(Defect::DefinitionChanged);
     let restarts = match (kind, pod.restart_policy) {
+        (ContainerType::Ephemeral, _) => false,
         (ContainerType::Sidecar, _) | (ContainerType::Regular, RestartPolicy::Always) => true,
+        _ if changed => true,
         (_, RestartPolicy::Never) => false,
-        _ => exit.exit_code != 0,
+        // One that we cut short has not done its work, even if it exited cleanly.
+        _ => exit.exit_code != 0 || container.defect.is_some_and(|defect| defect != Defect::FailedPostStartHook),
     };
     if !restarts {
         return None;
     }
-    let ran_long = exit.finished_at.duration_since(exit.started_at).as_secs() >= LONG_RUN_SECONDS;
-    let crashes = if ran_long { 0 } else { container.crash_count };
+    // A container that could not be started has the epoch as its start.
+    let ran_long = exit.started_at != Timestamp::UNIX_EPOCH
+        && exit.finished_at.duration_since(exit.started_at).as_secs() >= LONG_RUN_SECONDS;
+    let crashes = if ran_long || changed { 0 } else { container.crash_count };
     // The kubelet restarts a container at once the first time, then doubles the delay.
     let back_off = match crashes {
         0 => Duration::ZERO,
@@ -40,12 +48,19 @@ pub(super) fn next_restart(pod: &PodSummary, kind: ContainerType, container: &Ob
     Some(Restart { back_off, crash_count: crashes.saturating_add(1) })
 }
 
-/// Whether the pod has ended by itself: no regular container will run again, or an init container failed for good.
+/// Whether the pod has ended by itself: no regular container will run again, an init container failed for good, or the
+/// sandbox died under a pod that is never restarted.
 pub(super) fn has_run_to_its_end(pod: &PodSummary, observed: &ObservedPod<'_>) -> bool {
     let exited_for_good = |kind, container: &ObservedContainer| {
         matches!(container.state, ContainerState::Exited(_)) && next_restart(pod, kind, container).is_none()
     };
     let (init, regular) = (ContainerType::Init, ContainerType::Regular);
+    if observed.sandbox == SandboxState::Dead || observed.sandbox == SandboxState::Stopped {
+        let has_begun = observed.containers.iter().any(ObservedContainer::has_ever_run);
+        if pod.restart_policy == RestartPolicy::Never && has_begun {
+            return true;
+        }
+    }
     observed.of_type(pod, regular).all(|container| exited_for_good(regular, container))
         || observed.of_type(pod, init).any(|container| !container.has_succeeded() && exited_for_good(init, container))
 }

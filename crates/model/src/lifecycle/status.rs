@@ -77,12 +77,15 @@ pub fn pod_status<'a>(
 
     let sandbox = ComputedCondition { status: observed.sandbox == SandboxState::Ready, ..ComputedCondition::default() };
     let containers_ready = containers_ready(phase, &containers);
-    let ready = if containers_ready.status && !pod.readiness_gates_pass {
-        unmet("ReadinessGatesNotReady", Some("a readiness gate's condition is not True".to_owned()))
-    } else {
-        containers_ready.clone()
+    let ready = match &pod.readiness_gate_failure {
+        Some(why) if containers_ready.status => unmet("ReadinessGatesNotReady", Some(why.to_string())),
+        _ => containers_ready.clone(),
     };
-    ComputedStatus { phase, conditions: [sandbox, initialized(pod, observed), ready, containers_ready], containers }
+    let mut initialized = initialized(pod, observed);
+    if phase == Phase::Succeeded {
+        initialized.reason = Some("PodCompleted");
+    }
+    ComputedStatus { phase, conditions: [sandbox, initialized, ready, containers_ready], containers }
 }
 
 fn container_status<'a>(
@@ -101,7 +104,7 @@ fn container_status<'a>(
         ContainerState::Waiting { reason } => ReportedState::Waiting { reason },
         ContainerState::Running { started_at, started: has_started, ready: is_ready, .. } => {
             started = has_started;
-            ready = has_started && is_ready && spec.kind != ContainerType::Init;
+            ready = has_started && is_ready && spec.kind.is_lasting();
             ReportedState::Running(started_at)
         }
         ContainerState::Exited(exit) => match next_restart(pod, spec.kind, container) {
@@ -119,13 +122,13 @@ fn initialized(pod: &PodSummary, observed: &ObservedPod<'_>) -> ComputedConditio
     if observed.regular_containers_have_begun(pod) {
         return met();
     }
-    let init = observed.with_specs(pod).filter(|(spec, _)| spec.kind != ContainerType::Regular);
+    let init = observed.with_specs(pod).filter(|(spec, _)| spec.kind.is_init());
     let incomplete = init.filter(|(spec, container)| !container.lets_next_start(spec.kind));
     unless_any("ContainersNotInitialized", "incomplete", incomplete.map(|(spec, _)| spec))
 }
 
 fn containers_ready(phase: Phase, containers: &[ComputedContainer<'_>]) -> ComputedCondition {
-    let unready = containers.iter().filter(|container| container.spec.kind != ContainerType::Init && !container.ready);
+    let unready = containers.iter().filter(|container| container.spec.kind.is_lasting() && !container.ready);
     match phase {
         Phase::Succeeded => unmet("PodCompleted", None),
         Phase::Failed => unmet("PodFailed", None),

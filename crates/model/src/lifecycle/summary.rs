@@ -15,7 +15,7 @@ pub struct PodSummary {
     pub uid: Box<str>,
     pub namespace: Box<str>,
     pub name: Box<str>,
-    /// Init containers and sidecars in their order, then the regular containers.
+    /// Init containers and sidecars in their order, then the regular containers, then the ephemeral ones.
     pub containers: Box<[ContainerRef]>,
     pub restart_policy: RestartPolicy,
     pub host_network: bool,
@@ -26,7 +26,9 @@ pub struct PodSummary {
     /// The deletion's grace period once the pod is being deleted, and the spec's until then.
     pub grace_period: Duration,
     pub active_deadline_seconds: Option<u64>,
-    pub readiness_gates_pass: bool,
+    pub generation: i64,
+    /// Why its readiness gates keep it unready.
+    pub readiness_gate_failure: Option<Box<str>>,
     /// False for a pod that was bound through `nodeName`, until the node adds the condition.
     pub has_scheduled_condition: bool,
     pub terminating: bool,
@@ -46,6 +48,8 @@ pub enum ContainerType {
     /// An init container with `restartPolicy: Always`.
     Sidecar,
     Regular,
+    /// Added to a running pod, as by `kubectl debug`. It is never restarted, and counts for neither phase nor readiness.
+    Ephemeral,
 }
 
 impl PodSummary {
@@ -55,6 +59,11 @@ impl PodSummary {
             (container, if container.is_sidecar() { ContainerType::Sidecar } else { ContainerType::Init })
         });
         let containers = init.chain(spec.containers.iter().map(|container| (container, ContainerType::Regular)));
+        let containers =
+            containers.chain(spec.ephemeral_containers.iter().map(|container| (container, ContainerType::Ephemeral)));
+        let gates = spec.readiness_gates.iter();
+        let failures: Vec<_> =
+            gates.filter_map(|gate| pod.status.readiness_gate_failure(&gate.condition_type)).collect();
         let grace = metadata.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds);
         Self {
             uid: metadata.uid.as_str().into(),
@@ -76,7 +85,8 @@ impl PodSummary {
             // The API server reads a negative period as one second.
             grace_period: Duration::from_secs(grace.unwrap_or(DEFAULT_GRACE_SECONDS).try_into().unwrap_or(1)),
             active_deadline_seconds: spec.active_deadline_seconds,
-            readiness_gates_pass: spec.readiness_gates.iter().all(|gate| pod.status.is_true(&gate.condition_type)),
+            generation: metadata.generation,
+            readiness_gate_failure: if failures.is_empty() { None } else { Some(failures.join(", ").into()) },
             has_scheduled_condition: pod.status.is_true("PodScheduled"),
             terminating: pod.is_terminating(),
             force_deleted: pod.is_force_deleted(),
@@ -92,6 +102,35 @@ impl PodSummary {
     }
 
     pub fn has_init_containers(&self) -> bool {
-        self.containers.iter().any(|container| container.kind != ContainerType::Regular)
+        self.containers.iter().any(|container| container.kind.is_init())
+    }
+
+    /// As the kubelet names a pod in messages.
+    pub fn describe(&self) -> String {
+        format!("{}_{}({})", self.name, self.namespace, self.uid)
+    }
+}
+
+impl ContainerRef {
+    /// How an Event names it.
+    pub fn field_path(&self) -> String {
+        let list = match self.kind {
+            ContainerType::Init | ContainerType::Sidecar => "initContainers",
+            ContainerType::Regular => "containers",
+            ContainerType::Ephemeral => "ephemeralContainers",
+        };
+        format!("spec.{list}{{{}}}", self.name)
+    }
+}
+
+impl ContainerType {
+    /// Whether it is one of `initContainers`.
+    pub fn is_init(self) -> bool {
+        matches!(self, Self::Init | Self::Sidecar)
+    }
+
+    /// Whether it runs for as long as the pod does, and so decides the pod's readiness.
+    pub fn is_lasting(self) -> bool {
+        matches!(self, Self::Sidecar | Self::Regular)
     }
 }

@@ -178,3 +178,64 @@ fn the_status_tells_each_containers_readiness_and_waiting_reason() {
     assert_eq!(status.containers[4].state, ReportedState::Waiting { reason: "ImagePullBackOff" });
     assert_eq!(status.conditions[2].message.as_deref(), Some("containers with unready status: [logs b]"));
 }
+
+#[test]
+fn a_defect_stops_a_container_once_and_restarts_it_even_after_a_clean_exit() {
+    for (policy, defect, after) in [
+        ("OnFailure", Defect::FailedLivenessProbe, restart(0)),
+        ("OnFailure", Defect::FailedStartupProbe, restart(0)),
+        ("OnFailure", Defect::FailedPostStartHook, StopSandbox),
+        ("Never", Defect::FailedLivenessProbe, StopSandbox),
+        ("Never", Defect::DefinitionChanged, restart(0)),
+    ] {
+        let mut case = Case::new(&format!("restartPolicy: {policy}, containers: [{{name: a}}]"), &[up()]);
+        case.containers[0].defect = Some(defect);
+        assert_eq!(case.actions(), [PodAction::StopDefectiveContainer { index: 0 }]);
+        if let ContainerState::Running { kill_at, .. } = &mut case.containers[0].state {
+            *kill_at = Some(seconds(30));
+        }
+        assert_eq!(case.actions(), []);
+        case.containers[0].state = exited(0);
+        assert_eq!(case.actions(), [after], "{policy} {defect:?}");
+    }
+}
+
+#[test]
+fn a_container_that_cannot_be_started_backs_off() {
+    let (started_at, finished_at) = (jiff::Timestamp::UNIX_EPOCH, Moment::at(0.0).wall);
+    let exit = Termination { started_at, finished_at, exit_code: 128, oom_killed: false };
+    let mut case = Case::new("containers: [{name: a}]", &[ContainerState::Exited(exit)]);
+    case.containers[0].crash_count = 2;
+    assert_eq!(case.next(0).backing_off, [(0, seconds(20))]);
+}
+
+#[test]
+fn a_dead_sandbox_is_replaced_once_its_containers_have_stopped_and_is_initialised_again() {
+    let mut case = Case::new(WITH_HELPERS, &[exited(0), exited(0), exited(0), exited(0), up()]);
+    case.sandbox = SandboxState::Dead;
+    case.containers[4].defect = Some(Defect::SandboxDied);
+    assert_eq!(case.actions(), [PodAction::StopDefectiveContainer { index: 4 }]);
+    case.containers[4].state = exited(0);
+    assert_eq!(case.actions(), [CreateSandbox]);
+    case.sandbox = SandboxState::Ready;
+    case.containers.iter_mut().for_each(|container| container.in_old_sandbox = true);
+    assert_eq!(case.actions(), [StartContainer { index: 0, restart_count: 1, crash_count: 0 }]);
+    case.containers[0].in_old_sandbox = false;
+    assert_eq!((case.actions(), case.status().phase), (vec![restart(1)], Phase::Running));
+}
+
+#[test]
+fn a_dead_sandbox_ends_a_pod_that_is_never_restarted_if_it_had_begun() {
+    for (states, action) in [(vec![], CreateSandbox), (vec![exited(0)], StopSandbox)] {
+        let case = Case::new(&format!("restartPolicy: Never, {WITH_HELPERS}"), &states);
+        assert_eq!(Case { sandbox: SandboxState::Dead, ..case }.actions(), [action]);
+    }
+}
+
+#[test]
+fn an_ephemeral_container_starts_during_initialisation_runs_once_and_decides_nothing() {
+    let spec = "initContainers: [{name: setup}], containers: [{name: a}], ephemeralContainers: [{name: debug}]";
+    assert_eq!(Case::new(spec, &[up()]).actions(), [start(2)]);
+    let case = Case::new(spec, &[exited(0), up(), exited(1)]);
+    assert_eq!((case.actions(), case.status().conditions[2].status), (vec![], true));
+}

@@ -31,6 +31,7 @@ pub struct PodMeta {
     pub namespace: String,
     pub uid: String,
     pub resource_version: String,
+    pub generation: i64,
     pub labels: Labels,
     /// Only nodeling's own, and the one that marks a mirror pod.
     #[serde(deserialize_with = "wanted_annotations")]

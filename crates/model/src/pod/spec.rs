@@ -16,6 +16,7 @@ pub struct PodSpec {
     pub node_name: String,
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
+    pub ephemeral_containers: Vec<Container>,
     pub resources: ResourceRequirements,
     pub overhead: Resources,
     pub node_selector: Labels,

@@ -19,6 +19,7 @@ pub struct PodStatus {
     pub nominated_node_name: String,
     pub init_container_statuses: Vec<ContainerStatus>,
     pub container_statuses: Vec<ContainerStatus>,
+    pub ephemeral_container_statuses: Vec<ContainerStatus>,
     /// With `resources`, what the whole pod holds while it is being resized.
     pub allocated_resources: Resources,
     pub resources: Option<ActuatedResources>,
@@ -115,6 +116,17 @@ impl PodStatus {
         self.conditions.iter().find(|found| found.kind == kind).map(|found| found.status == "True")
     }
 
+    /// Why this readiness gate keeps the pod unready, in the kubelet's words.
+    pub fn readiness_gate_failure(&self, gate: &str) -> Option<String> {
+        match self.conditions.iter().find(|found| found.kind == gate) {
+            None => Some(format!("corresponding condition of pod readiness gate {gate:?} does not exist.")),
+            Some(found) if found.status == "True" => None,
+            Some(found) => {
+                Some(format!("the status of pod readiness gate {gate:?} is not \"True\", but {}", found.status))
+            }
+        }
+    }
+
     /// The reason and the message of a `PodScheduled` condition that is False.
     pub fn scheduling_failure(&self) -> Option<(&str, &str)> {
         let found = self.conditions.iter().find(|found| found.kind == "PodScheduled" && found.status == "False")?;
@@ -128,7 +140,7 @@ impl PodStatus {
     }
 
     pub fn all_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
-        self.init_container_statuses.iter().chain(&self.container_statuses)
+        self.init_container_statuses.iter().chain(&self.container_statuses).chain(&self.ephemeral_container_statuses)
     }
 
     pub(super) fn resize_is_infeasible(&self) -> bool {

@@ -81,7 +81,9 @@ impl PodRuntime for SimulatedRuntime {
     type Spec = Pod;
     type Handle = SimulatedPod;
 
-    const USAGE_IS_SIMULATED: bool = true;
+    fn usage_is_simulated(&self) -> bool {
+        true
+    }
 
     fn add(&mut self, spec: &Pod, pod: &PodSummary, now: Moment) -> SimulatedPod {
         let (behaviour, errors) = Behaviour::of(spec);
@@ -112,6 +114,11 @@ impl PodRuntime for SimulatedRuntime {
     fn update(&mut self, handle: &mut SimulatedPod, spec: &Pod) {
         let (behaviour, errors) = Behaviour::of(spec);
         handle.behaviour = behaviour;
+        let count = spec.spec.all_containers().count() + spec.spec.ephemeral_containers.len();
+        if count > handle.containers.len() {
+            let added = std::iter::repeat(ObservedContainer::default());
+            handle.containers = handle.containers.iter().copied().chain(added).take(count).collect();
+        }
         if *errors != *handle.annotation_errors {
             (handle.annotation_errors, handle.errors_reported) = (errors.into(), false);
         }
@@ -146,8 +153,9 @@ impl PodRuntime for SimulatedRuntime {
         context: &mut SyncContext<'_>,
     ) -> bool {
         let event = |reason: &str, verb: &str, index: usize| {
-            Event::normal(pod.involved_object(), reason, format!("{verb} container {}", pod.containers[index].name))
-                .routine()
+            let container = &pod.containers[index];
+            let event = Event::normal(pod.involved_object(), reason, format!("{verb} container {}", container.name));
+            Event { field_path: Some(container.field_path()), ..event }.routine()
         };
         match action {
             PodAction::CreateSandbox => return self.create_sandbox(handle, pod, context),
@@ -159,6 +167,9 @@ impl PodRuntime for SimulatedRuntime {
                 if handle.stop_container(index, kill_at, context.now) {
                     context.events.push(event("Killing", "Stopping", index));
                 }
+            }
+            PodAction::StopDefectiveContainer { index } => {
+                handle.stop_container(index, context.now.steady, context.now);
             }
             PodAction::StopSandbox => self.set_sandbox(handle, SandboxState::Stopped, None),
         }

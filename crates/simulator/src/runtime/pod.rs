@@ -50,8 +50,10 @@ impl SimulatedPod {
         let (container, behaviour) = (&self.containers[index], &self.behaviour);
         let ContainerState::Running { kill_at, .. } = container.state else { return None };
         match (pod.containers[index].kind, kill_at) {
-            (ContainerType::Init, _) | (ContainerType::Sidecar, Some(_)) => Some((Duration::ZERO, 0)),
-            (ContainerType::Sidecar, None) => None,
+            (ContainerType::Init, _) | (ContainerType::Sidecar | ContainerType::Ephemeral, Some(_)) => {
+                Some((Duration::ZERO, 0))
+            }
+            (ContainerType::Sidecar | ContainerType::Ephemeral, None) => None,
             (ContainerType::Regular, Some(kill_at)) => {
                 let stopped_at = self.stop_requested?.saturating_add(behaviour.stop_delay);
                 // A server that is asked to stop has done nothing wrong. Work that is cut short must not count as done.
@@ -106,6 +108,7 @@ impl SimulatedPod {
             restart_count,
             crash_count,
             last_termination: if let ContainerState::Exited(exit) = container.state { Some(exit) } else { None },
+            ..ObservedContainer::default()
         };
     }
 

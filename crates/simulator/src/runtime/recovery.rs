@@ -40,5 +40,12 @@ pub fn container(status: &ContainerStatus, now: Moment) -> ObservedContainer {
     };
     let restart_count = status.restart_count;
     let since = SteadyTime::from_wall(since, now);
-    ObservedContainer { state, since, restart_count, crash_count: restart_count, last_termination }
+    ObservedContainer {
+        state,
+        since,
+        restart_count,
+        crash_count: restart_count,
+        last_termination,
+        ..Default::default()
+    }
 }

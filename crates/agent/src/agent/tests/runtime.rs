@@ -45,7 +45,9 @@ impl PodRuntime for QueueingRuntime {
     type Spec = Pod;
     type Handle = PodView;
 
-    const USAGE_IS_SIMULATED: bool = false;
+    fn usage_is_simulated(&self) -> bool {
+        false
+    }
 
     fn add(&mut self, _: &Pod, _: &PodSummary, _: Moment) -> PodView {
         (SandboxState::NotCreated, Default::default())
