@@ -2,12 +2,16 @@
 
 use std::borrow::Borrow;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use nodeling_model::event::{Event, InvolvedObject};
 use nodeling_model::names::Labels;
 use nodeling_model::pod::{Pod, PodMeta};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
+
+const SOURCE_ANNOTATION: &str = "kubernetes.io/config.source";
+const SEEN_ANNOTATION: &str = "kubernetes.io/config.seen";
 
 #[derive(Debug, Clone)]
 pub struct WholePod {
@@ -39,6 +43,45 @@ impl WholePod {
     /// No container is ever taken out of a pod, so an index stays valid.
     pub fn container(&self, index: usize) -> &Container {
         self.containers().nth(index).expect("the index is from an earlier version of this pod")
+    }
+
+    /// Whether the container is a regular one or a sidecar.
+    pub fn is_lasting(&self, index: usize) -> bool {
+        let init = &self.trimmed.spec.init_containers;
+        init.get(index).map_or(!self.is_ephemeral(index), |container| container.is_sidecar())
+    }
+
+    pub fn is_ephemeral(&self, index: usize) -> bool {
+        index >= self.trimmed.spec.all_containers().count()
+    }
+
+    /// The index of the container whose processes this ephemeral container is to see.
+    pub fn target_of(&self, index: usize) -> Option<usize> {
+        let place = index.checked_sub(self.trimmed.spec.all_containers().count())?;
+        let target = self.spec.ephemeral_containers.as_ref()?.get(place)?.target_container_name.as_ref()?;
+        self.containers().position(|container| container.name == *target)
+    }
+
+    /// With the annotations that the kubelet adds when it first sees a pod, which containers can read.
+    pub fn seen_at(&self, now: Timestamp) -> Self {
+        let mut pod = self.clone();
+        pod.annotations.entry(SOURCE_ANNOTATION.to_owned()).or_insert_with(|| "api".to_owned());
+        pod.annotations.insert(SEEN_ANNOTATION.to_owned(), format!("{now:.9}"));
+        pod
+    }
+
+    /// A later version with this one's own annotations. `None` if only its status has changed.
+    pub fn updated_to(&self, later: &Self) -> Option<Self> {
+        let mut annotations = later.annotations.clone();
+        for key in [SOURCE_ANNOTATION, SEEN_ANNOTATION] {
+            annotations.extend(self.annotations.get(key).map(|value| (key.to_owned(), value.clone())));
+        }
+        let (old, new) = (self.metadata(), later.metadata());
+        let same = (&old.labels, old.deletion_grace_period_seconds) == (&new.labels, new.deletion_grace_period_seconds);
+        if same && annotations == self.annotations && self.spec == later.spec {
+            return None;
+        }
+        Some(Self { annotations, ..later.clone() })
     }
 
     /// As the kubelet names a pod in messages: `NAME_NAMESPACE(UID)`.

@@ -1,78 +1,167 @@
-//! The agent's side of the runtime.
+//! The agent's side of the runtime. It hands actions to each pod's worker, and answers from what that last saw.
 
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use nodeling_agent::apiserver::Api;
-use nodeling_agent::error::Result;
-use nodeling_agent::pods::{Ownership, PodRuntime, SyncContext};
-use nodeling_agent::settings::ContainerSettings;
-use nodeling_model::lifecycle::{ObservedPod, PodAction, PodSummary};
+use nodeling_agent::node::NodeConfig;
+use nodeling_agent::pods::{ContainerDetails, Ownership, PodRuntime, SyncContext};
+use nodeling_model::allocatable::Allocation;
+use nodeling_model::event::Event;
+use nodeling_model::lifecycle::{ObservedContainer, ObservedPod, PodAction, PodSummary};
 use nodeling_model::moment::Moment;
-use nodeling_model::node::RuntimeStatus;
+use nodeling_model::node::Node;
 use nodeling_model::signal::Usage;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
+use crate::inventory::Inventory;
 use crate::pod::WholePod;
+use crate::shared::Shared;
+use crate::worker::{PodState, PodWorker, container_details};
+use crate::{config, housekeeping};
 
-/// The containers' thread, connected to the runtime.
-#[derive(Clone)]
-pub struct Containers;
+pub struct CriRuntime {
+    shared: Arc<Shared>,
+    /// The pods that ran at the start, until their specs come. `None` once every source has listed its pods.
+    inventory: Option<Inventory>,
+    /// What the node's facts were last worked out from.
+    allocation: Option<Arc<Allocation>>,
+    /// Begins each container's ID in a status.
+    id_prefix: String,
+    _keep_thread: Arc<oneshot::Sender<()>>,
+}
 
-pub struct CriRuntime;
+pub struct CriPod {
+    worker: Arc<PodWorker>,
+    changes: watch::Receiver<PodState>,
+    ownership: Ownership,
+    /// A copy, so that one sync and one status see one moment.
+    state: PodState,
+    ips: Vec<IpAddr>,
+    containers: Vec<ObservedContainer>,
+}
 
-impl Containers {
-    /// Starts the thread and reads what the runtime holds. It changes nothing, there or on disk.
-    pub async fn connect(_settings: ContainerSettings) -> Result<Self> {
-        todo!()
+impl CriRuntime {
+    pub(crate) fn new(shared: Arc<Shared>, inventory: Inventory, keep_thread: Arc<oneshot::Sender<()>>) -> Self {
+        let id_prefix = format!("{}://", shared.status.borrow().name);
+        Self { shared, inventory: Some(inventory), allocation: None, id_prefix, _keep_thread: keep_thread }
     }
+}
 
-    /// `NAMESPACE/NAME` of each pod that the runtime held at the start.
-    pub fn pods_found(&self) -> Vec<String> {
-        todo!()
-    }
-
-    pub fn status(&self) -> watch::Receiver<RuntimeStatus> {
-        todo!()
-    }
-
-    pub fn set_api(&self, _api: Api) {
-        todo!()
-    }
-
-    /// Begins to look after the pods. Call it once.
-    pub fn start(&self) -> CriRuntime {
-        todo!()
+impl CriPod {
+    fn copy_state(&mut self) {
+        self.state = self.changes.borrow_and_update().clone();
+        self.containers = self.state.observed_containers();
     }
 }
 
 impl PodRuntime for CriRuntime {
     type Spec = WholePod;
-    type Handle = ();
+    type Handle = CriPod;
+
     fn usage_is_simulated(&self) -> bool {
         false
     }
-    fn add(&mut self, _: &WholePod, _: &PodSummary, _: Moment) {}
-    fn update(&mut self, _: &mut (), _: &WholePod) {}
-    fn remove(&mut self, _: ()) {}
-    fn ownership(&self, _: &()) -> Ownership {
-        todo!()
+
+    fn set_node(&mut self, config: &NodeConfig, node: Option<&Node>) {
+        let resized = self.allocation.as_ref().is_none_or(|known| !Arc::ptr_eq(known, &config.allocation));
+        let (host_ips, pod_cidrs) = (&config.machine.addresses.internal, node.map(Node::pod_cidrs));
+        self.shared.dependencies.node.send_if_modified(|facts| {
+            if !resized && facts.host_ips == *host_ips && pod_cidrs.as_ref().is_none_or(|it| *it == facts.pod_cidrs) {
+                return false;
+            }
+            let facts = Arc::make_mut(facts);
+            (facts.name, facts.host_ips) = (config.machine.name.to_string(), host_ips.clone());
+            (facts.capacity, facts.allocatable) = (config.allocation.capacity(), config.allocation.allocatable());
+            if let Some(pod_cidrs) = pod_cidrs {
+                facts.pod_cidrs = pod_cidrs;
+            }
+            true
+        });
+        self.allocation = Some(config.allocation.clone());
     }
-    fn refresh(&mut self, _: &mut (), _: &PodSummary, _: &mut SyncContext<'_>) -> bool {
-        todo!()
+
+    fn pods_listed(&mut self) {
+        if self.inventory.take().is_some() {
+            self.shared.tasks.spawn(housekeeping::run(self.shared.clone()));
+        }
     }
-    fn apply(&mut self, _: &mut (), _: &PodSummary, _: PodAction, _: &mut SyncContext<'_>) -> bool {
-        todo!()
+
+    fn take_events(&mut self) -> Vec<Event> {
+        self.shared.dependencies.recorder.take_events()
     }
-    fn observe<'a>(&self, _: &'a ()) -> ObservedPod<'a> {
-        todo!()
+
+    fn add(&mut self, spec: &WholePod, _: &PodSummary, now: Moment) -> CriPod {
+        let found = self.inventory.as_mut().and_then(|inventory| inventory.remove(&spec.metadata().uid));
+        let ownership = if found.is_some() { Ownership::Ours } else { Ownership::NotStarted };
+        let state = PodState::recover(spec, found, &self.id_prefix, now);
+        let worker = PodWorker::new(self.shared.clone(), spec.seen_at(now.wall), state);
+        let (changes, state) = (worker.changes(), PodState::default());
+        let mut handle = CriPod { worker, changes, ownership, state, ips: Vec::new(), containers: Vec::new() };
+        handle.copy_state();
+        handle.ips = handle.worker.pod_ips(&handle.state);
+        handle
     }
-    fn container_id(&self, _: &(), _: &PodSummary, _: usize) -> Option<String> {
-        todo!()
+
+    fn update(&mut self, handle: &mut CriPod, spec: &WholePod) {
+        handle.worker.update(spec);
+        // A status may be written before the next sync, and needs an entry for each container.
+        if handle.containers.len() < spec.containers().count() {
+            handle.copy_state();
+        }
     }
-    fn usage(&self, _: &(), _: &PodSummary) -> Option<Usage> {
-        todo!()
+
+    fn remove(&mut self, handle: CriPod) {
+        self.shared.tasks.spawn(handle.worker.remove());
     }
-    fn next_deadline(&self, _: &(), _: &PodSummary) -> Option<Duration> {
-        todo!()
+
+    fn ownership(&self, handle: &CriPod) -> Ownership {
+        handle.ownership
+    }
+
+    fn rejection(&self, handle: &CriPod) -> Option<(&'static str, String)> {
+        config::rejection(&self.shared.dependencies, &handle.worker.pod())
+    }
+
+    fn refresh(&mut self, handle: &mut CriPod, _: &PodSummary, _: &mut SyncContext<'_>) -> bool {
+        // Not in `add`, which comes before the node's facts are known.
+        handle.worker.resume();
+        let changed = handle.changes.has_changed().unwrap_or(false);
+        if changed {
+            handle.copy_state();
+        }
+        let ips = handle.worker.pod_ips(&handle.state);
+        changed | (std::mem::replace(&mut handle.ips, ips) != handle.ips)
+    }
+
+    fn apply(&mut self, handle: &mut CriPod, _: &PodSummary, action: PodAction, _: &mut SyncContext<'_>) -> bool {
+        handle.worker.apply(action);
+        // The next `refresh` takes in what the action has begun.
+        handle.changes.has_changed().unwrap_or(false)
+    }
+
+    fn observe<'a>(&self, handle: &'a CriPod) -> ObservedPod<'a> {
+        ObservedPod { sandbox: handle.state.sandbox_state, ips: &handle.ips, containers: &handle.containers }
+    }
+
+    fn container_id(&self, handle: &CriPod, _: &PodSummary, index: usize) -> Option<String> {
+        Some(format!("{}{}", self.id_prefix, handle.state.containers.get(index)?.current.as_ref()?.id))
+    }
+
+    fn details(&self, handle: &CriPod, index: usize) -> Option<ContainerDetails> {
+        Some(container_details(&handle.worker.pod(), index, handle.state.containers.get(index)?, &self.id_prefix))
+    }
+
+    fn usage(&self, _: &CriPod, _: &PodSummary) -> Option<Usage> {
+        None
+    }
+
+    fn next_deadline(&self, _: &CriPod, _: &PodSummary) -> Option<Duration> {
+        None
+    }
+
+    fn poll_changed(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        self.shared.dependencies.recorder.poll_changed(context)
     }
 }

@@ -70,3 +70,7 @@ pub async fn container(
 ) -> Result<cri::ContainerConfig, String> {
     todo!()
 }
+
+pub fn unsupported(_pod: &WholePod) -> Option<String> {
+    todo!()
+}

@@ -47,3 +47,7 @@ impl PodVolumes {
 pub async fn tear_down(_dependencies: &Dependencies, _uid: &str) -> io::Result<()> {
     todo!()
 }
+
+pub fn unsupported(_pod: &WholePod) -> Option<String> {
+    todo!()
+}

@@ -1,0 +1,121 @@
+//! The containers' thread.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use nodeling_agent::apiserver::Api;
+use nodeling_agent::error::{Error, Result};
+use nodeling_agent::settings::{CgroupDriver, ContainerSettings};
+use nodeling_model::node::RuntimeStatus;
+use tokio::runtime::Handle;
+use tokio::sync::{oneshot, watch};
+
+use crate::config::labels;
+use crate::dependencies::Dependencies;
+use crate::files::Paths;
+use crate::images::ImageManager;
+use crate::inventory::{self, Inventory};
+use crate::runtime::CriRuntime;
+use crate::shared::Shared;
+use crate::{cri, runtime_status};
+
+/// The containers' thread, connected to the runtime. It ends when this, its clones and its [`CriRuntime`] have gone, which
+/// stops no container.
+#[derive(Clone)]
+pub struct Containers {
+    shared: Arc<Shared>,
+    inventory: Arc<Mutex<Inventory>>,
+    keep_thread: Arc<oneshot::Sender<()>>,
+}
+
+impl Containers {
+    /// Starts the thread and reads what the runtime holds. It changes nothing, there or on disk.
+    pub async fn connect(settings: ContainerSettings) -> Result<Self> {
+        let (tasks, keep_thread) =
+            start_thread().map_err(|error| Error::runtime(format!("cannot start a thread: {error}")))?;
+        let (shared, inventory) = tasks.spawn(read_runtime(settings)).await.map_err(Error::runtime)??;
+        Ok(Self {
+            shared: Arc::new(shared),
+            inventory: Arc::new(Mutex::new(inventory)),
+            keep_thread: Arc::new(keep_thread),
+        })
+    }
+
+    /// `NAMESPACE/NAME` of each pod that the runtime held at the start.
+    pub fn pods_found(&self) -> Vec<String> {
+        let name = |sandbox: &cri::PodSandbox| {
+            [labels::POD_NAMESPACE, labels::POD_NAME]
+                .map(|key| sandbox.labels.get(key).map_or("", String::as_str))
+                .join("/")
+        };
+        let inventory = self.inventory.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut names: Vec<_> = inventory.values().map(|pod| name(&pod.sandbox)).collect();
+        names.sort();
+        names
+    }
+
+    pub fn status(&self) -> watch::Receiver<RuntimeStatus> {
+        self.shared.status.subscribe()
+    }
+
+    pub fn set_api(&self, api: Api) {
+        let _on_its_thread = self.shared.tasks.enter();
+        self.shared.dependencies.cluster.connect(api);
+    }
+
+    /// Begins to look after the pods. Call it once.
+    pub fn start(&self) -> CriRuntime {
+        let shared = self.shared.clone();
+        self.shared.tasks.spawn(async move { runtime_status::follow(&shared.dependencies, &shared.status).await });
+        let inventory = std::mem::take(&mut *self.inventory.lock().unwrap_or_else(PoisonError::into_inner));
+        CriRuntime::new(self.shared.clone(), inventory, self.keep_thread.clone())
+    }
+}
+
+fn start_thread() -> std::io::Result<(Handle, oneshot::Sender<()>)> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_name("pod-files")
+        // A thread for files is kept once started, since no other can be had when PIDs run out.
+        .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
+        .build()?;
+    runtime.spawn_blocking(|| ());
+    let (tasks, (keep_thread, released)) = (runtime.handle().clone(), oneshot::channel());
+    std::thread::Builder::new().name("containers".to_owned()).spawn(move || {
+        let _ = runtime.block_on(released);
+        runtime.shutdown_background();
+    })?;
+    Ok((tasks, keep_thread))
+}
+
+async fn read_runtime(settings: ContainerSettings) -> Result<(Shared, Inventory)> {
+    let mut dependencies = Dependencies {
+        paths: Paths::new(&settings),
+        cri: cri::Client::new(&settings),
+        cluster: Default::default(),
+        node: Default::default(),
+        recorder: Default::default(),
+        settings,
+    };
+    let status = runtime_status::read(&dependencies).await.map_err(Error::runtime)?;
+    // As for the kubelet, a runtime that states its cgroup driver overrides the setting.
+    match status.cgroup_driver.as_deref() {
+        Some("systemd") => dependencies.settings.cgroup_driver = CgroupDriver::Systemd,
+        Some("cgroupfs") => dependencies.settings.cgroup_driver = CgroupDriver::Cgroupfs,
+        _ => {}
+    }
+    let inventory = inventory::read(&dependencies.cri).await.map_err(|error| {
+        let socket = dependencies.settings.runtime_socket.display();
+        Error::runtime(format!("cannot list the pods of the container runtime at {socket}: {error}; see its log"))
+    })?;
+    let dependencies = Arc::new(dependencies);
+    let shared = Shared {
+        images: ImageManager::new(dependencies.clone()),
+        dependencies,
+        tasks: Handle::current(),
+        status: watch::Sender::new(status),
+        relists: Default::default(),
+        owners: Default::default(),
+    };
+    Ok((shared, inventory))
+}

@@ -1,0 +1,22 @@
+//! What the pods' workers and the housekeeping share.
+
+use std::sync::Arc;
+
+use nodeling_model::node::RuntimeStatus;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use crate::dependencies::Dependencies;
+use crate::images::ImageManager;
+use crate::owners::Owners;
+use crate::runs::LiveIds;
+
+pub struct Shared {
+    pub dependencies: Arc<Dependencies>,
+    /// Of the containers' thread.
+    pub tasks: Handle,
+    pub images: ImageManager,
+    pub status: watch::Sender<RuntimeStatus>,
+    pub relists: watch::Sender<LiveIds>,
+    pub owners: Owners,
+}

@@ -1,0 +1,150 @@
+//! A pod's state when the agent first sees it: from the runtime, and from its status for what the runtime has lost.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Container;
+use nodeling_model::lifecycle::SandboxState;
+use nodeling_model::moment::Moment;
+use nodeling_model::pod::ContainerStatus;
+
+use super::state::{ContainerRecord, PodState, Sandbox};
+use crate::config::labels::container_hash;
+use crate::cri;
+use crate::inventory::FoundPod;
+use crate::pod::WholePod;
+use crate::runs::{ContainerRun, Exit};
+
+impl PodState {
+    /// `id_prefix` tells the statuses of this runtime's containers from those of simulated ones.
+    pub fn recover(pod: &WholePod, mut found: Option<FoundPod>, id_prefix: &str, now: Moment) -> Self {
+        let mut state = Self::default();
+        let status = &pod.trimmed.status;
+        for spec in pod.containers() {
+            let runs = found.as_mut().and_then(|found| found.runs.remove(&spec.name)).unwrap_or_default();
+            let reported = status.all_containers().find(|reported| reported.name == spec.name);
+            let reported = reported.and_then(|it| Some((it.container_id.strip_prefix(id_prefix)?, it)));
+            state.containers.push(recover_container(spec, runs, reported, now));
+        }
+        if found.is_some() || state.containers.iter().any(|container| container.current.is_some()) {
+            state.sandbox_state = SandboxState::Dead;
+            state.ips = status.pod_ips.iter().filter_map(|address| address.ip.parse().ok()).collect();
+        }
+        if let Some(FoundPod { sandbox, ips, .. }) = found {
+            if sandbox.state() == cri::PodSandboxState::Ready && (pod.trimmed.spec.host_network || !ips.is_empty()) {
+                (state.sandbox_state, state.ips) = (SandboxState::Ready, ips);
+            }
+            let attempt = sandbox.metadata.map_or(0, |metadata| metadata.attempt);
+            state.sandbox = Some(Arc::new(Sandbox { id: sandbox.id, attempt }));
+        }
+        state.compare_with(pod);
+        state
+    }
+}
+
+/// `runs` has the newer first.
+fn recover_container(
+    spec: &Container,
+    mut runs: Vec<ContainerRun>,
+    reported: Option<(&str, &ContainerStatus)>,
+    now: Moment,
+) -> ContainerRecord {
+    let mut record = ContainerRecord::default();
+    // Without this, a container that had finished would run again if something removed it from the runtime.
+    if let Some((id, status)) = reported
+        && runs.first().is_none_or(|newest| newest.restart_count < status.restart_count)
+    {
+        runs.insert(0, lost_run(spec, id, status, now));
+    }
+    for run in runs.into_iter().take(2).rev() {
+        record.begin_run(run, spec, 0, now);
+    }
+    if let Some((id, status)) = reported
+        && record.is_running_as(id)
+    {
+        record.health.started |= status.started == Some(true);
+        record.health.ready = record.health.started && (status.ready || spec.readiness_probe.is_none());
+    }
+    record
+}
+
+fn lost_run(spec: &Container, id: &str, status: &ContainerStatus, now: Moment) -> ContainerRun {
+    let state = &status.state;
+    // A container that waits to be restarted shows its exit as its last state.
+    let ended = if state.running.is_some() {
+        None
+    } else {
+        state.terminated.as_ref().or(status.last_state.terminated.as_ref())
+    };
+    let exit = ended.map_or(Exit::unknown(now.wall), |ended| Exit {
+        finished_at: ended.finished_at.unwrap_or(now.wall),
+        code: ended.exit_code,
+        reason: ended.reason.clone(),
+        message: String::new(),
+    });
+    ContainerRun {
+        id: id.to_owned(),
+        restart_count: status.restart_count,
+        hash: container_hash(spec),
+        image: spec.image.clone().unwrap_or_default(),
+        started_at: ended.or(state.running.as_ref()).and_then(|it| it.started_at).unwrap_or_default(),
+        exit: Some(exit),
+        ..ContainerRun::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nodeling_model::lifecycle::{ContainerState, Defect};
+
+    use super::*;
+
+    fn pod(status: &str) -> WholePod {
+        let spec = "{containers: [{name: a, image: i, readinessProbe: {}, startupProbe: {}}]}";
+        WholePod::from_yaml(&format!("{{spec: {spec}, status: {{containerStatuses: [{{name: a, {status}}}]}}}}"))
+    }
+
+    fn found(pod: &WholePod, state: cri::PodSandboxState) -> Option<FoundPod> {
+        let hash = container_hash(pod.container(0));
+        let run = ContainerRun { id: "one".into(), sandbox_id: "s".into(), hash, ..ContainerRun::default() };
+        let sandbox = cri::PodSandbox { id: "s".into(), state: state.into(), ..Default::default() };
+        Some(FoundPod { sandbox, ips: vec![[10, 0, 0, 2].into()], runs: [("a".into(), vec![run])].into() })
+    }
+
+    fn recover(pod: &WholePod, found: Option<FoundPod>) -> PodState {
+        PodState::recover(pod, found, "real://", Moment::at(0.0))
+    }
+
+    #[test]
+    fn readiness_is_kept_only_for_the_container_that_the_status_names() {
+        for (id, ready) in [("real://one", true), ("real://other", false), ("nodeling://one", false)] {
+            let pod = pod(&format!("containerID: '{id}', ready: true, started: true, state: {{running: {{}}}}"));
+            let state = recover(&pod, found(&pod, cri::PodSandboxState::Ready));
+            let container = &state.containers[0];
+            assert_eq!(
+                (container.health.started, container.health.ready, container.defect),
+                (ready, ready, None),
+                "{id}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_container_that_outlived_its_sandbox_is_to_be_stopped() {
+        let pod = pod("ready: false");
+        let state = recover(&pod, found(&pod, cri::PodSandboxState::NotReady));
+        assert_eq!((state.sandbox_state, state.containers[0].defect), (SandboxState::Dead, Some(Defect::SandboxDied)));
+    }
+
+    #[test]
+    fn a_container_that_the_runtime_has_lost_keeps_its_exit_and_its_count() {
+        for (state, exit_code) in [("terminated: {exitCode: 0}", 0), ("running: {}", 137)] {
+            let pod = pod(&format!("containerID: 'real://one', restartCount: 3, state: {{{state}}}"));
+            let observed = recover(&pod, None).observed_containers()[0];
+            assert!(
+                matches!(observed.state, ContainerState::Exited(exit) if exit.exit_code == exit_code),
+                "{observed:?}"
+            );
+            assert_eq!(observed.restart_count, 3);
+        }
+    }
+}
