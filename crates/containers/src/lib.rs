@@ -7,6 +7,8 @@ pub mod cluster;
 pub mod config;
 pub mod cri;
 pub mod dependencies;
+pub mod downward;
+pub mod expansion;
 pub mod files;
 mod garbage;
 pub mod hooks;
