@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use nodeling_agent::error::Result;
 use nodeling_agent::host_node::{self, HostNode};
-use nodeling_agent::settings::Key;
+use nodeling_agent::settings::{Key, Origin};
 use nodeling_agent::signals::Signals;
 
 use super::settings_flags::SettingsFlags;
@@ -20,6 +20,9 @@ Examples:
   # Join a cluster
   nodeling run --kubeconfig node.conf --system-reserved=cpu=500m,memory=1Gi --node-labels=hardware=local_gpu
 
+  # Run real pods on containerd, in the kubelet's place
+  sudo nodeling run --runtime cri --kubeconfig node.conf --cluster-dns=10.96.0.10 --cluster-domain=cluster.local
+
   # Check the settings and the credentials, and write nothing
   nodeling run --config /etc/nodeling/config.toml --check";
 
@@ -27,7 +30,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Check the settings, the credentials and that the node name is free, then exit without writing anything
+    /// Check the settings, the credentials, the runtime and that the node name is free, then exit without writing anything
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -63,6 +66,6 @@ fn setup(flags: &SettingsFlags) -> Result<DaemonConfig> {
     for warning in warnings {
         tracing::warn!("{warning}");
     }
-    let default_port = resolved.setting(Key::HealthzPort).is_none();
+    let default_port = resolved.origin(Key::HealthzPort) == Origin::Default;
     Ok(DaemonConfig { configz: resolved.configz(), default_port, settings, host, machine, allocation, sample })
 }

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint};
-use nodeling_agent::settings::{Group, Key, Layer, ValueType, known_flags, split_flag};
+use nodeling_agent::settings::{Key, Layer, ValueType, known_flags, split_flag};
 
 /// The settings that a command takes.
 pub trait Selection {
@@ -15,7 +15,7 @@ pub trait Selection {
 pub struct Everything;
 
 impl Selection for Everything {
-    const KEYS: &[Key] = Key::ALL;
+    const KEYS: &[Key] = Key::WITH_CONTAINERS;
     const KUBELET_FLAGS: bool = true;
 }
 
@@ -68,7 +68,12 @@ fn documented(key: Key) -> Arg {
         _ => ValueHint::Other,
     };
     let flag = flag(key.name(), key.value_type()).help(help).value_name(key.placeholder()).value_hint(hint);
-    flag.help_heading(format!("{:?}", key.group())).short((key == Key::Verbosity).then_some('v'))
+    let heading = if key.is_for_containers() {
+        "Containers (with --runtime cri)".to_owned()
+    } else {
+        format!("{:?}", key.group())
+    };
+    flag.help_heading(heading).short((key == Key::Verbosity).then_some('v'))
 }
 
 /// The kubelet's hundred other flags, and every flag's spelling with `_`, are declared only when they were typed.
@@ -91,7 +96,7 @@ fn accept_as_typed(mut command: Command) -> Command {
 
 impl<S: Selection> clap::Args for Flags<S> {
     fn augment_args(command: Command) -> Command {
-        let keys = S::KEYS.iter().copied().filter(|key| key.is_flag() && key.group() != Group::Kubelet);
+        let keys = S::KEYS.iter().copied().filter(|key| key.is_flag() && !key.is_only_audited());
         let command = command.args(keys.map(documented));
         if S::KUBELET_FLAGS { accept_as_typed(command) } else { command }
     }

@@ -4,21 +4,25 @@ use nodeling_agent::apiserver::credentials::Credentials;
 use nodeling_agent::error::{Error, Result};
 
 use super::cluster::conflict_error;
-use super::{DaemonConfig, instance};
+use super::runtime::HostRuntime;
+use super::{DaemonConfig, containers, instance};
 
 /// Returns what `run` would do, in a sentence.
 pub async fn check(loaded: DaemonConfig) -> Result<String> {
     let name = &loaded.machine.name;
-    let Some(credentials) = Credentials::check(loaded.access()).await? else {
-        return Ok(format!("The settings are valid. No cluster is named, so {name} would only be watched."));
+    let credentials = Credentials::check(loaded.access()).await?;
+    let runtime = containers::check(&loaded.settings, name).await?;
+    let Some(credentials) = credentials else {
+        return Ok(format!("The settings are valid. No cluster is named, so {name} would only be watched.{runtime}"));
     };
     let who = credentials.describe();
     // A token alone is not tried: all that it can do is request a certificate, which is a write.
     if let Some(api) = credentials.joined() {
         let instance = instance::peek(&loaded.settings.state_dir, &loaded.machine);
-        match loaded.agent().check_name(&api.within(nodeling_agent::agent::HOST_REQUEST_TIMEOUT), &instance).await {
+        let agent = loaded.agent(HostRuntime::simulated());
+        match agent.check_name(&api.within(nodeling_agent::agent::HOST_REQUEST_TIMEOUT), &instance).await {
             Ok(None) => {}
-            Ok(Some(conflict)) => return Err(conflict_error(name, &conflict)),
+            Ok(Some(conflict)) => return Err(conflict_error(name, &conflict, &loaded.settings)),
             // A run would wait this out, or ask for a new certificate.
             Err(error)
                 if error.is_transient()
@@ -38,5 +42,5 @@ pub async fn check(loaded: DaemonConfig) -> Result<String> {
     if let Some(why) = loaded.machine.addresses.missing() {
         verdict += &format!(" The Node would not be Ready yet: {why}.");
     }
-    Ok(verdict)
+    Ok(verdict + &runtime)
 }

@@ -7,8 +7,11 @@ use nodeling_agent::apiserver::Api;
 use nodeling_agent::apiserver::credentials::Credentials;
 use nodeling_agent::error::Error;
 use nodeling_agent::node::NameConflict;
+use nodeling_agent::settings::Settings;
+use nodeling_containers::pod::WholePod;
 use nodeling_model::names::NodeName;
-use nodeling_model::node::Node;
+use nodeling_model::node::{Node, is_nodeling_version};
+use nodeling_model::pod::Pod;
 
 use super::Daemon;
 use super::instance::Instance;
@@ -22,7 +25,11 @@ impl Daemon {
             Ok(api) => api.within(HOST_REQUEST_TIMEOUT),
             Err(error) => return error,
         };
-        let context = AgentContext::new(api.clone(), instance.id.clone(), self.heartbeats.clone());
+        if let Some(containers) = &self.containers {
+            containers.set_api(api.clone());
+        }
+        let context = AgentContext::new(api.clone(), instance.id.clone(), self.heartbeats.clone())
+            .with_recorder(self.recorder.clone());
         tokio::select! {
             error = self.run_agent(&context) => error,
             never = credentials.maintain(&api) => match never {},
@@ -38,10 +45,16 @@ impl Daemon {
                 self.sync_version(api).await;
             }
         };
+        let keep_address = |node: &Node| self.keep_address_of(node);
+        let watch = async {
+            match self.containers {
+                Some(_) => self.agent.watch::<WholePod>(api, &keep_address).await,
+                None => self.agent.watch::<Pod>(api, &keep_address).await,
+            }
+        };
         tokio::select! {
-            conflict = self.agent.run(context) => conflict_error(&name, &conflict),
-            never = self.agent.watch_node(api, |node| self.keep_address_of(node)) => match never {},
-            never = self.agent.watch_pods(api) => match never {},
+            conflict = self.agent.report(context) => conflict_error(&name, &conflict, &self.settings),
+            never = watch => match never {},
             never = context.write_events() => match never {},
             never = keep_version => never,
         }
@@ -69,9 +82,16 @@ impl Daemon {
     }
 }
 
-pub(super) fn conflict_error(name: &NodeName, conflict: &NameConflict) -> Error {
+pub(super) fn conflict_error(name: &NodeName, conflict: &NameConflict, settings: &Settings) -> Error {
     let other_name = "choose another name with --hostname-override";
     Error::runtime(match conflict {
+        NameConflict::Kubelet(version) if is_nodeling_version(version) => format!(
+            "the Node {name} belongs to a nodeling with --runtime cri ({version}), whose containers this agent would not \
+             run; {other_name}, or stop that agent permanently and pass --take-over"
+        ),
+        NameConflict::Kubelet(version) if settings.containers.is_some() => format!(
+            "the Node {name} belongs to a kubelet ({version}); {other_name}, or stop that kubelet and pass --take-over"
+        ),
         NameConflict::Kubelet(version) => format!(
             "the Node {name} belongs to a kubelet ({version}), and nodeling would run none of its containers; \
              {other_name}, or stop that kubelet permanently and pass --take-over"

@@ -1,50 +1,54 @@
 //! This host's node as a long-running service: one agent, with its samplers, watches and endpoints.
 
 mod addresses;
+mod blocking;
 mod check;
 mod cluster;
+mod containers;
 mod instance;
 mod memory_lock;
 mod reload;
+mod runtime;
 mod sampler;
 mod status;
 mod systemd;
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nodeling_agent::agent::Agent;
+use nodeling_agent::apiserver::EventRecorder;
 use nodeling_agent::apiserver::credentials::{CredentialConfig, Credentials, Expiry};
-use nodeling_agent::error::{Error, Result};
+use nodeling_agent::error::Result;
 use nodeling_agent::host::Host;
 use nodeling_agent::node::{NodeConfig, NodeKind, NodeReadiness, fallback_pod_cidr};
 use nodeling_agent::server::{Endpoints, HeartbeatMetrics};
 use nodeling_agent::settings::Settings;
 use nodeling_agent::signals::{Signals, Stop};
+use nodeling_containers::Containers;
 use nodeling_model::allocatable::Allocation;
 use nodeling_model::digest::number_of;
 use nodeling_model::machine::Machine;
 use nodeling_model::signal::Sample;
-use nodeling_simulator::runtime::SimulatedRuntime;
 use serde_json::Value;
 
+use self::blocking::{spawn_blocking, warn_if_hung};
 pub use self::check::check;
+use self::containers::ClaimedRuntime;
 use self::instance::Instance;
 pub use self::memory_lock::lock_program;
+use self::runtime::HostRuntime;
 use self::sampler::Sampler;
 use crate::logging;
 
-type HostAgent = Agent<SimulatedRuntime>;
+type HostAgent = Agent<HostRuntime>;
 /// Reads the settings and the host. It may block for ever, as on a hung mount.
 type Load = Arc<dyn Fn() -> Result<DaemonConfig> + Send + Sync>;
 
 /// How long the last write may hold up a machine's shutdown.
 const SHUTDOWN_REPORT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Reading the settings and the host may take 8 s when `statfs` and the resolver both time out. Longer means a hang.
-const LOAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The settings, and the host as it was when they were read.
 pub struct DaemonConfig {
@@ -67,24 +71,29 @@ impl DaemonConfig {
             bootstrap_kubeconfig: settings.bootstrap_kubeconfig.clone(),
             cert_dir: settings.cert_dir.clone(),
             rotate: settings.rotate_certificates,
+            in_place_of_kubelet: settings.containers.is_some(),
         }
     }
 
-    fn agent(&self) -> HostAgent {
+    fn agent(&self, runtime: HostRuntime) -> HostAgent {
+        let made_up_cidr = fallback_pod_cidr(number_of(self.machine.name.as_str()));
         let config = NodeConfig {
             kind: NodeKind::Host,
             machine: self.machine.clone(),
             policy: Arc::new(self.settings.policy.clone()),
             allocation: Arc::new(self.allocation.clone()),
             version: self.allocation.version,
-            fallback_pod_cidr: fallback_pod_cidr(number_of(self.machine.name.as_str())),
+            fallback_pod_cidr: if self.settings.containers.is_some() { None } else { Some(made_up_cidr) },
         };
-        Agent::new(config, self.sample.clone(), SimulatedRuntime::default())
+        Agent::new(config, self.sample.clone(), runtime)
     }
 }
 
 struct Daemon {
     agent: Arc<HostAgent>,
+    /// Only with `--runtime cri`.
+    containers: Option<Containers>,
+    recorder: Arc<EventRecorder>,
     host: Host,
     sampler: Sampler,
     /// As at the start. Those that a reload can change are in the agent's config.
@@ -99,7 +108,7 @@ struct Daemon {
 /// Runs until it is told to stop, or finds that something else is running its Node.
 pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> + Send + Sync + 'static) -> Result<()> {
     let load: Load = Arc::new(load);
-    let (loaded, membership) = tokio::select! {
+    let Prepared { loaded, membership, runtime } = tokio::select! {
         // Boxed, so that its memory is freed after the start.
         prepared = Box::pin(prepare(load.clone())) => prepared?,
         _ = signals.stop.asked() => {
@@ -109,10 +118,20 @@ pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> +
     };
     announce(&loaded.machine, membership.as_ref().map(|(credentials, _)| credentials));
     let endpoints = Endpoints::open(loaded.settings.health, loaded.default_port)?;
-    let agent = Arc::new(loaded.agent());
+    let containers = runtime.as_ref().map(|runtime| runtime.containers.clone());
+    let agent = Arc::new(match &containers {
+        Some(containers) => {
+            let agent = loaded.agent(HostRuntime::Cri(containers.start().into()));
+            agent.set_runtime_status(containers.status().borrow().clone());
+            agent
+        }
+        None => loaded.agent(HostRuntime::simulated()),
+    });
     let service = Daemon {
         sampler: Sampler::start(&loaded.host, &agent, loaded.settings.node_ips.clone())?,
         agent,
+        containers,
+        recorder: Arc::default(),
         host: loaded.host,
         settings: loaded.settings,
         configz: RefCell::new(loaded.configz),
@@ -124,6 +143,8 @@ pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> +
     memory_lock::lock_threads();
     tokio::select! {
         error = if_some(membership.map(|(credentials, instance)| service.join_cluster(credentials, instance))) => Err(error),
+        never = service.agent.run_pods(&service.recorder) => match never {},
+        never = service.follow_runtime() => match never {},
         () = service.stop_when_asked(signals.stop) => Ok(()),
         never = service.reload_when_asked(signals.reload, &load) => match never {},
         never = service.notify_systemd() => match never {},
@@ -131,28 +152,24 @@ pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> +
     }
 }
 
+/// What a start has read and claimed.
+struct Prepared {
+    loaded: DaemonConfig,
+    membership: Option<(Credentials, Instance)>,
+    runtime: Option<ClaimedRuntime>,
+}
+
 /// Reads all that the agent needs from files, for as long as that takes.
-async fn prepare(load: Load) -> Result<(DaemonConfig, Option<(Credentials, Instance)>)> {
+async fn prepare(load: Load) -> Result<Prepared> {
     let loaded = warn_if_hung("the config files or the host's files", spawn_blocking(move || load())).await?;
     logging::set_verbosity(loaded.settings.verbosity);
-    let Some(credentials) = Credentials::check(loaded.access()).await? else { return Ok((loaded, None)) };
+    let credentials = Credentials::check(loaded.access()).await?;
+    let runtime = containers::claim(&loaded.settings, &loaded.machine.name).await?;
+    let Some(credentials) = credentials else { return Ok(Prepared { loaded, membership: None, runtime }) };
     let (state_dir, machine) = (loaded.settings.state_dir.clone(), loaded.machine.clone());
     let claim = spawn_blocking(move || Instance::claim(&state_dir, &machine));
-    Ok((loaded, Some((credentials, warn_if_hung("the state directory", claim).await?))))
-}
-
-/// The first call starts a thread that reloads and the resolver then share. It could not be had once PIDs ran out.
-async fn spawn_blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::runtime)?
-}
-
-async fn warn_if_hung<T>(files: &str, read: impl Future<Output = T>) -> T {
-    let mut read = pin!(read);
-    if let Ok(result) = tokio::time::timeout(LOAD_TIMEOUT, &mut read).await {
-        return result;
-    }
-    tracing::warn!("reading {files} hangs, so the agent has not started yet; look for a hung mount");
-    read.await
+    let instance = warn_if_hung("the state directory", claim).await?;
+    Ok(Prepared { loaded, membership: Some((credentials, instance)), runtime })
 }
 
 async fn if_some<T>(work: Option<impl Future<Output = T>>) -> T {
@@ -173,7 +190,20 @@ fn announce(machine: &Machine, credentials: Option<&Credentials>) {
 }
 
 impl Daemon {
-    /// A plain stop leaves the Node as it is, so that a restart makes nothing flap.
+    async fn follow_runtime(&self) -> Infallible {
+        if let Some(mut status) = self.containers.as_ref().map(Containers::status) {
+            loop {
+                let latest = status.borrow_and_update().clone();
+                self.agent.set_runtime_status(latest);
+                if status.changed().await.is_err() {
+                    break;
+                }
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// A plain stop leaves the Node and its containers as they are, so that a restart makes nothing flap.
     async fn stop_when_asked(&self, mut stop: Stop) {
         stop.asked().await;
         if !self.in_cluster || !systemd::is_shutting_down().await {

@@ -7,7 +7,8 @@ use nodeling_agent::error::{Error, Result};
 use nodeling_agent::settings::{Key, Settings};
 use tokio::signal::unix::Signal;
 
-use super::{Daemon, DaemonConfig, LOAD_TIMEOUT, Load, spawn_blocking, systemd};
+use super::blocking::{LOAD_TIMEOUT, spawn_blocking};
+use super::{Daemon, DaemonConfig, Load, systemd};
 use crate::logging;
 
 /// Each keeps a thread and a descriptor until its read returns, which may be never.
@@ -31,10 +32,20 @@ impl Daemon {
     fn apply(&self, loaded: DaemonConfig) {
         let DaemonConfig { settings, mut configz, machine, mut sample, .. } = loaded;
         logging::set_verbosity(settings.verbosity);
-        let fixed = needing_restart(&self.settings, &settings);
-        for key in &fixed {
+        let mut fixed = needing_restart(&self.settings, &settings);
+        let of_containers = changed_container_settings(&self.configz.borrow(), &configz);
+        let switches_containers = self.settings.containers.is_some() != settings.containers.is_some();
+        if switches_containers {
+            // These come and go with the runtime, which has its own warning.
+            for key in of_containers.into_iter().chain([Key::GuardTaint]) {
+                keep_running_value(&mut configz, &self.configz.borrow(), key);
+            }
+        } else {
+            fixed.extend(of_containers);
+        }
+        for key in fixed {
             tracing::warn!("{} has changed, which takes a restart", key.name());
-            keep_running_value(&mut configz, &self.configz.borrow(), *key);
+            keep_running_value(&mut configz, &self.configz.borrow(), key);
         }
         // A new threshold must not judge an old reading: a condition that it raised would last the transition period.
         if measures_same_live_host(&self.settings, &settings) {
@@ -44,6 +55,9 @@ impl Daemon {
         self.agent.reconfigure(|config| {
             let mut policy = settings.policy;
             policy.runtime = config.policy.runtime;
+            if switches_containers {
+                policy.guard = config.policy.guard;
+            }
             policy.external_cloud = config.policy.external_cloud;
             config.policy = Arc::new(policy);
             config.machine.addresses.external = machine.addresses.external;
@@ -87,6 +101,15 @@ fn keep_running_value(new: &mut serde_json::Value, running: &serde_json::Value, 
             new.extend(running.clone().into_iter().filter(|(name, _)| is_key(name)));
         }
     }
+}
+
+fn changed_container_settings(running: &serde_json::Value, new: &serde_json::Value) -> Vec<Key> {
+    let differs = |field| running["kubeletconfig"][field] != new["kubeletconfig"][field];
+    Key::WITH_CONTAINERS
+        .iter()
+        .copied()
+        .filter(|key| key.is_for_containers() && key.field().is_some_and(differs))
+        .collect()
 }
 
 fn needing_restart(running: &Settings, new: &Settings) -> Vec<Key> {

@@ -33,6 +33,7 @@ pub fn load(flags: Layer) -> Result<HostNode> {
         resolved = resolved.with_profile(profile, &instance, &hardware).checked()?;
     }
     resolved.settings.discover_credentials();
+    fit_to_cgroup_version(&mut resolved)?;
     let policy = &resolved.settings.policy;
     let version = resolved.settings.version.unwrap_or_default();
     let allocation = Allocation::compute(&hardware, &policy.sizing, &policy.eviction.hard, version)
@@ -56,6 +57,21 @@ pub fn host(resolved: &ResolvedSettings) -> Result<Host> {
         )));
     }
     Ok(Host::live(&settings.host_root, &settings.root_dir, settings.imagefs_dir.as_deref()))
+}
+
+/// cgroup v1 cannot kill all of a container's processes together.
+fn fit_to_cgroup_version(resolved: &mut ResolvedSettings) -> Result<()> {
+    let origin = resolved.origin(Key::SingleProcessOomKill);
+    let settings = &mut resolved.settings;
+    let Some(containers) = &mut settings.containers else { return Ok(()) };
+    if settings.host_capture.is_some() || settings.host_root.join("sys/fs/cgroup/cgroup.controllers").exists() {
+        return Ok(());
+    }
+    if !containers.single_process_oom_kill && origin != Origin::Default {
+        return Err(Error::input(format!("{origin}: singleProcessOOMKill cannot be false on cgroup v1; remove it")));
+    }
+    containers.single_process_oom_kill = true;
+    Ok(())
 }
 
 fn machine(resolved: &ResolvedSettings, host: &Host, hardware: Hardware) -> Result<Machine> {

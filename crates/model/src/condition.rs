@@ -32,12 +32,12 @@ impl Condition {
     }
 
     pub fn ready(runtime: RuntimeKind) -> Self {
-        let pods = match runtime {
-            RuntimeKind::None => "it runs no containers",
-            RuntimeKind::Simulated => "pods are simulated, and no container runs",
-            RuntimeKind::Cri => "it runs containers",
+        let message = match runtime {
+            RuntimeKind::None => "nodeling is ready; it runs no containers",
+            RuntimeKind::Simulated => "nodeling is ready; pods are simulated, and no container runs",
+            RuntimeKind::Cri => "kubelet is posting ready status",
         };
-        Self { kind: READY, status: "True", reason: "KubeletReady", message: format!("nodeling is ready; {pods}") }
+        Self { kind: READY, status: "True", reason: "KubeletReady", message: message.to_owned() }
     }
 
     pub fn not_ready(message: String) -> Self {

@@ -1,6 +1,7 @@
 //! What an agent makes its requests with. A fleet's agents share one.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::apiserver::{Api, ApiError, Backoff, EventRecorder, RequestLimiter, ThrottledErrorLog};
@@ -12,7 +13,7 @@ pub struct AgentContext {
     /// Written on each Lease, to tell this agent and its restarts from a second copy.
     pub(super) instance: String,
     pub(super) heartbeats: HeartbeatMetrics,
-    pub(super) recorder: EventRecorder,
+    pub(super) recorder: Arc<EventRecorder>,
     pub(super) lease_errors: ThrottledErrorLog,
     pub(super) node_errors: ThrottledErrorLog,
     pub(super) pod_errors: ThrottledErrorLog,
@@ -25,11 +26,16 @@ impl AgentContext {
             limiter: RequestLimiter::default(),
             instance,
             heartbeats,
-            recorder: EventRecorder::default(),
+            recorder: Arc::default(),
             lease_errors: ThrottledErrorLog::new("renew the Lease"),
             node_errors: ThrottledErrorLog::new("write the Node"),
             pod_errors: ThrottledErrorLog::new("update a pod"),
         }
+    }
+
+    /// For an owner whose pods began, and recorded Events, before there was a connection.
+    pub fn with_recorder(self, recorder: Arc<EventRecorder>) -> Self {
+        Self { recorder, ..self }
     }
 
     pub async fn write_events(&self) -> Infallible {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nodeling_model::condition::Condition;
-use nodeling_model::node::Node;
+use nodeling_model::node::{Node, RuntimeStatus};
 use nodeling_model::policy::NodePolicy;
 use nodeling_model::signal::{Pressure, Sample, Signal};
 use tokio::sync::Notify;
@@ -73,6 +73,11 @@ impl<R: PodRuntime> Agent<R> {
             node.reconfigure(config, clock::steady());
             self.wake_all();
         }
+    }
+
+    pub fn set_runtime_status(&self, status: RuntimeStatus) {
+        self.state().node.runtime = Some(Arc::new(status));
+        self.wake.node_status.notify_one();
     }
 
     /// `listed` is true for a copy from a list, and false for one from a watch.

@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 
 use super::context::AgentContext;
 use super::handle::Agent;
-use crate::apiserver::{Api, ApiError, Backoff, Patch, Permit, path};
+use crate::apiserver::{Api, ApiError, Backoff, EventRecorder, Patch, Permit, path};
 use crate::clock;
 use crate::node::{Lease, LeaseStep, NameConflict, NodeKind, NodeStep, WrittenLease};
 use crate::pods::{PodRuntime, WriteKind, WriteOutcome};
@@ -63,6 +63,14 @@ async fn request_loop<'a, Acquiring: Future<Output = Permit<'a>>>(
 impl<R: PodRuntime> Agent<R> {
     /// Keeps the Node, its Lease and its pods, until something else turns out to be running a Node of that name.
     pub async fn run(&self, context: &AgentContext) -> NameConflict {
+        tokio::select! {
+            conflict = self.report(context) => conflict,
+            never = self.run_pods(&context.recorder) => match never {},
+        }
+    }
+
+    /// The part of [`Self::run`] that needs the API server.
+    pub async fn report(&self, context: &AgentContext) -> NameConflict {
         let (limiter, wake) = (&context.limiter, &self.wake);
         let lease = async |backoff: &mut Backoff| self.sync_lease(context, backoff).await;
         let node = async |backoff: &mut Backoff| self.sync_node_status(context, backoff).await;
@@ -71,13 +79,12 @@ impl<R: PodRuntime> Agent<R> {
             outcome = request_loop(|| limiter.heartbeat(), lease, &wake.lease) => outcome,
             outcome = request_loop(|| limiter.other(), node, &wake.node_status) => outcome,
             outcome = request_loop(|| limiter.other(), pods, &wake.pod_status) => outcome,
-            never = self.pod_loop(context) => Ok(never),
         };
         conflict
     }
 
-    /// Makes no request, so pods go on through an outage of the API server.
-    async fn pod_loop(&self, context: &AgentContext) -> Infallible {
+    /// The part of [`Self::run`] that makes no request, so pods go on before there is an API server, and through its outages.
+    pub async fn run_pods(&self, recorder: &EventRecorder) -> Infallible {
         loop {
             let next = {
                 let sync = self.state().sync_pods(clock::now());
@@ -88,7 +95,7 @@ impl<R: PodRuntime> Agent<R> {
                 if sync.may_need_write {
                     self.wake.pod_status.notify_one();
                 }
-                self.record(context, sync.events);
+                self.record(recorder, sync.events);
                 sync.next
             };
             tokio::select! {
@@ -165,7 +172,7 @@ impl<R: PodRuntime> Agent<R> {
             step
         };
         let waiting = std::mem::take(&mut self.state().node.events);
-        self.record(context, waiting);
+        self.record(&context.recorder, waiting);
         let own = path::node(self.name().as_str());
         let outcome = match step? {
             NodeStep::Wait(until) => return Ok(Next::Wait(until)),
@@ -202,7 +209,7 @@ impl<R: PodRuntime> Agent<R> {
         self.wake_all();
         Ok(match outcome {
             Ok(events) => {
-                self.record(context, events);
+                self.record(&context.recorder, events);
                 context.node_errors.succeeded();
                 backoff.reset();
                 Next::Continue
@@ -251,10 +258,10 @@ impl<R: PodRuntime> Agent<R> {
         self.state().node.config.machine.name.clone()
     }
 
-    fn record(&self, context: &AgentContext, events: Vec<Event>) {
+    fn record(&self, recorder: &EventRecorder, events: Vec<Event>) {
         let kind = self.state().node.config.kind;
         for event in events.into_iter().filter(|event| kind == NodeKind::Host || !event.routine) {
-            context.recorder.record(self.name(), event, clock::now());
+            recorder.record(self.name(), event, clock::now());
         }
     }
 }

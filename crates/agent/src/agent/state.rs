@@ -40,7 +40,7 @@ impl<R: PodRuntime> AgentState<R> {
         let pressures = self.node.condition_inputs().pressures();
         let mut pod_cidrs = claimed.map(Node::pod_cidrs).unwrap_or_default();
         if claimed.is_some() && pod_cidrs.is_empty() {
-            pod_cidrs.push(config.fallback_pod_cidr);
+            pod_cidrs.extend(config.fallback_pod_cidr);
         }
         let context = NodeContext {
             info: claimed.map(|node| NodeInfo {

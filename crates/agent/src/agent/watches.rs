@@ -8,6 +8,7 @@ use std::time::Duration;
 use nodeling_model::node::Node;
 use nodeling_model::pod::Pod;
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 
 use super::handle::Agent;
 use crate::apiserver::{Api, Selector, ThrottledErrorLog, WatchEvent, path};
@@ -17,8 +18,26 @@ use crate::pods::PodRuntime;
 pub const HOST_REQUEST_TIMEOUT: Duration = Duration::from_secs(7);
 
 impl<R: PodRuntime> Agent<R> {
-    /// `on_first_sight` is shown a Node that the agent does not know yet, before the agent is.
-    pub async fn watch_node(&self, api: &Api, on_first_sight: impl Fn(&Node)) -> Infallible {
+    /// Watches the Node and its pods, which are read as `P`. `on_first_sight` is shown a Node that the agent does not know
+    /// yet, before the agent is.
+    ///
+    /// The pods wait for the first list of the Node, so that none is touched on a Node that turns out to be a kubelet's.
+    pub async fn watch<P>(&self, api: &Api, on_first_sight: &dyn Fn(&Node)) -> Infallible
+    where
+        P: DeserializeOwned + Into<R::Spec>,
+    {
+        let node_listed = Notify::new();
+        let pods = async {
+            node_listed.notified().await;
+            self.watch_pods::<P>(api).await
+        };
+        tokio::select! {
+            never = self.watch_node(api, on_first_sight, &node_listed) => never,
+            never = pods => never,
+        }
+    }
+
+    async fn watch_node(&self, api: &Api, on_first_sight: &dyn Fn(&Node), listed: &Notify) -> Infallible {
         let (mut listing, mut found) = (false, false);
         let handle = |event: WatchEvent<Node>| match event {
             WatchEvent::Init => (listing, found) = (true, false),
@@ -35,6 +54,7 @@ impl<R: PodRuntime> Agent<R> {
                 if !found {
                     self.delete_node();
                 }
+                listed.notify_one();
             }
             WatchEvent::Delete(_) => self.delete_node(),
         };
@@ -42,17 +62,15 @@ impl<R: PodRuntime> Agent<R> {
         api.list_watch(path::NODES, &own, None, ThrottledErrorLog::new("watch the Node"), handle).await
     }
 
-    pub async fn watch_pods(&self, api: &Api) -> Infallible
-    where
-        R::Spec: DeserializeOwned,
-    {
+    async fn watch_pods<P: DeserializeOwned + Into<R::Spec>>(&self, api: &Api) -> Infallible {
         let mut listed: Option<HashSet<String>> = None;
-        let handle = |event: WatchEvent<R::Spec>| match event {
+        let handle = |event: WatchEvent<P>| match event {
             WatchEvent::Init => {
                 listed = Some(HashSet::new());
                 self.begin_pod_list();
             }
             WatchEvent::Apply(pod) => {
+                let pod: R::Spec = pod.into();
                 if let Some(listed) = &mut listed {
                     listed.insert(Borrow::<Pod>::borrow(&pod).metadata.uid.clone());
                 }

@@ -40,11 +40,19 @@ pub fn running(host_root: &Path) -> Vec<Kubelet> {
 
 /// Whether nodeling's own agent is running.
 pub fn has_nodeling(host_root: &Path) -> bool {
-    pids(host_root).filter_map(|pid| command_line(host_root, pid)).any(|line| {
+    !nodelings(host_root).is_empty()
+}
+
+/// The process ID and the flags of each of nodeling's own agents.
+pub fn nodelings(host_root: &Path) -> Vec<(u32, Vec<String>)> {
+    let agent = |pid| {
+        let line = command_line(host_root, pid)?;
         let mut words = line.split('\0');
-        let program = words.next().and_then(|path| path.rsplit('/').next());
-        matches!((program, words.next()), (Some("nodelingd"), _) | (Some("nodeling"), Some("run")))
-    })
+        let program = words.next()?.rsplit('/').next()?;
+        let is_agent = program == "nodelingd" || (program == "nodeling" && words.next() == Some("run"));
+        is_agent.then(|| (pid, words.map(str::to_owned).collect()))
+    };
+    pids(host_root).filter_map(agent).collect()
 }
 
 fn pids(host_root: &Path) -> impl Iterator<Item = u32> {

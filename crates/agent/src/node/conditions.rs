@@ -1,7 +1,7 @@
 //! The conditions that a node should have now.
 
 use nodeling_model::condition::Condition;
-use nodeling_model::node::{Node, guard_taint};
+use nodeling_model::node::{Node, RuntimeStatus, guard_taint};
 use nodeling_model::policy::NodePolicy;
 use nodeling_model::pressure::{PressureState, PressureTracker};
 use nodeling_model::signal::Pressure;
@@ -20,6 +20,7 @@ pub struct ConditionInputs<'a> {
     pub shutting_down: bool,
     /// Why the node has no InternalIP yet.
     pub missing_address: Option<&'a str>,
+    pub runtime: Option<&'a RuntimeStatus>,
 }
 
 fn simulated_message() -> String {
@@ -45,8 +46,16 @@ impl ConditionInputs<'_> {
     }
 
     pub fn why_not_ready(&self) -> Option<String> {
+        let of_runtime = self.runtime.iter().flat_map(|status| [&status.runtime_error, &status.network_error]);
+        let mut errors: Vec<&str> = of_runtime.flatten().map(String::as_str).collect();
         if self.shutting_down {
-            return Some("node is shutting down".to_owned());
+            errors.push("node is shutting down");
+        }
+        // The kubelet joins several errors in this way.
+        match errors[..] {
+            [] => {}
+            [only] => return Some(only.to_owned()),
+            _ => return Some(format!("[{}]", errors.join(", "))),
         }
         if self.faults.has(SimulatedFault::NotReady) {
             return Some(simulated_message());

@@ -25,7 +25,7 @@ pub struct NodeConfig {
     pub allocation: Arc<Allocation>,
     pub version: KubernetesVersion,
     /// For simulated pods while the cluster has allocated no pod CIDR. It is never written to the Node.
-    pub fallback_pod_cidr: IpNet,
+    pub fallback_pod_cidr: Option<IpNet>,
 }
 
 impl NodeConfig {
@@ -62,7 +62,7 @@ impl NodeConfig {
             Arc::new(Allocation::unchecked(&hardware, &policy.sizing, &policy.eviction.hard, Default::default()));
         let (name, system, addresses) = ("a".parse().unwrap(), Default::default(), Default::default());
         let machine = Machine { name, hardware, system, addresses, provider_id: None };
-        let (version, fallback_pod_cidr) = (KubernetesVersion::default(), fallback_pod_cidr(0));
+        let (version, fallback_pod_cidr) = (KubernetesVersion::default(), Some(fallback_pod_cidr(0)));
         Self { kind, machine, policy: Arc::new(policy), allocation, version, fallback_pod_cidr }
     }
 }

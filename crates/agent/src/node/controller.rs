@@ -11,7 +11,7 @@ use super::applied::{LastApplied, TaintChange};
 use super::config::NodeKind;
 use super::lease::{ConflictingLease, Lease, LeaseController, LeaseHolder, LeaseStep, ObjectVersion};
 use super::state::{NodeState, ObservedNode, RegisteredNode};
-use super::status::{self, StatusUpdate};
+use super::status::StatusUpdate;
 use crate::apiserver::ApiError;
 
 /// A fight with another writer, or a flapping signal, costs the API server one write a second at most.
@@ -43,7 +43,7 @@ impl NodeState {
     /// comes back later wins.
     pub fn conflict(&self) -> Option<NameConflict> {
         let present = self.present()?;
-        let version = present.node.foreign_version()?;
+        let version = self.other_kubelet(&present.node)?;
         let may_take_over = self.config.policy.take_over && present.report_due.is_none();
         if may_take_over { None } else { Some(NameConflict::Kubelet(version.to_owned())) }
     }
@@ -61,6 +61,7 @@ impl NodeState {
             step => step,
         };
         self.creating = matches!(step, NodeStep::Create(..));
+        self.runtime_sent.clone_from(&self.runtime);
         Ok(step)
     }
 
@@ -81,8 +82,10 @@ impl NodeState {
         if !change.is_empty() && now.steady >= present.next_taint_attempt {
             return NodeStep::Taints { uid, patch: change.patch(node), change };
         }
-        let report = StatusUpdate { config, node, conditions: &conditions, first: present.report_due.is_none() };
-        let due = present.report_due.map_or(self.is_host(), |due| now.steady >= due);
+        let (runtime, first) = (self.runtime.as_deref(), present.report_due.is_none());
+        let report = StatusUpdate { config, node, conditions: &conditions, runtime, first };
+        let due = present.report_due.map_or(self.is_host(), |due| now.steady >= due)
+            || present.runtime_reported != self.runtime;
         if let Some(patch) = report.patch(due, now.wall_seconds()) {
             return NodeStep::Status { uid, patch, events: self.with_start(report.events(), report.first) };
         }
@@ -94,8 +97,9 @@ impl NodeState {
 
     fn creation(&self, now: Moment) -> NodeStep {
         let (config, conditions) = (&self.config, self.condition_inputs().conditions());
-        let events = StatusUpdate { config, node: &Node::default(), conditions: &conditions, first: true }.events();
-        NodeStep::Create(status::new_node(config, &conditions, now.wall_seconds()), self.with_start(events, true))
+        let (node, runtime) = (&Node::default(), self.runtime.as_deref());
+        let report = StatusUpdate { config, node, conditions: &conditions, runtime, first: true };
+        NodeStep::Create(report.new_node(now.wall_seconds()), self.with_start(report.events(), true))
     }
 
     fn with_start(&self, events: Vec<Event>, first: bool) -> Vec<Event> {
@@ -139,11 +143,12 @@ impl NodeState {
 
     pub fn reported(&mut self, node: Node, now: Duration) {
         let (due, host, name) = (self.report_after(now), self.is_host(), self.config.machine.name.clone());
-        if let Some(present) = self.present_with_uid(&node.metadata.uid)
-            && present.report_due.replace(due).is_none()
-            && host
-        {
-            tracing::info!("registered as the Node {name}");
+        let runtime = self.runtime_sent.take();
+        if let Some(present) = self.present_with_uid(&node.metadata.uid) {
+            present.runtime_reported = runtime;
+            if present.report_due.replace(due).is_none() && host {
+                tracing::info!("registered as the Node {name}");
+            }
         }
         self.patched(node, now);
     }

@@ -1,9 +1,10 @@
 //! What an agent knows of its Node and its host, and how each observation changes that.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use nodeling_model::event::{Event, InvolvedObject};
-use nodeling_model::node::Node;
+use nodeling_model::node::{Node, RuntimeStatus};
 use nodeling_model::policy::RuntimeKind;
 use nodeling_model::pressure::{self, PressureState, PressureTracker};
 use nodeling_model::signal::{Pressure, Sample, Usage};
@@ -32,11 +33,14 @@ pub struct RegisteredNode {
     pub report_due: Option<Duration>,
     /// No change of taints is tried before this time.
     pub next_taint_attempt: Duration,
+    /// What this Node holds of the runtime. It is not read back, since every Node's list of images would then be kept.
+    pub runtime_reported: Option<Arc<RuntimeStatus>>,
 }
 
 impl RegisteredNode {
     pub fn new(node: Node) -> Box<Self> {
-        Box::new(Self { node, lease: LeaseController::default(), report_due: None, next_taint_attempt: Duration::ZERO })
+        let (lease, next_taint_attempt) = (LeaseController::default(), Duration::ZERO);
+        Box::new(Self { node, lease, report_due: None, next_taint_attempt, runtime_reported: None })
     }
 }
 
@@ -48,6 +52,10 @@ pub struct NodeState {
     /// The pods are simulated, so the host's readings do not include their usage.
     pub usage_is_simulated: bool,
     pub pods_listed: bool,
+    /// Only a real runtime has a status.
+    pub runtime: Option<Arc<RuntimeStatus>>,
+    /// What the write in flight says of the runtime.
+    pub runtime_sent: Option<Arc<RuntimeStatus>>,
     pub observed: ObservedNode,
     /// Our own creation is in flight, so a Node that appears may be ours.
     pub creating: bool,
@@ -69,6 +77,8 @@ impl NodeState {
             host,
             tracker: PressureTracker::default(),
             pods_listed: false,
+            runtime: None,
+            runtime_sent: None,
             observed: ObservedNode::Unknown,
             creating: false,
             creation_lost_at: None,
@@ -109,13 +119,21 @@ impl NodeState {
 
     /// Simulated pods count towards pressure, so a status written without them might clear it wrongly.
     pub fn knows_its_pods(&self) -> bool {
-        self.pods_listed || self.config.policy.runtime == RuntimeKind::None
+        self.pods_listed || self.config.policy.runtime != RuntimeKind::Simulated
     }
 
     /// The Node, once it holds our status and no kubelet's.
     pub fn claimed_node(&self) -> Option<&Node> {
         let present = self.present()?;
-        (present.report_due.is_some() && present.node.foreign_version().is_none()).then_some(&present.node)
+        (present.report_due.is_some() && self.other_kubelet(&present.node).is_none()).then_some(&present.node)
+    }
+
+    /// The version of the kubelet whose Node this is, unless that is this host's own `--runtime cri`.
+    pub fn other_kubelet<'a>(&self, node: &'a Node) -> Option<&'a str> {
+        if self.config.policy.runtime == RuntimeKind::Cri && node.is_on(&self.config.machine) {
+            return node.foreign_version();
+        }
+        node.kubelet_version()
     }
 
     pub fn condition_inputs(&self) -> ConditionInputs<'_> {
@@ -126,6 +144,7 @@ impl NodeState {
             faults: self.faults(),
             shutting_down: self.shutting_down,
             missing_address: self.config.machine.addresses.missing(),
+            runtime: self.runtime.as_deref(),
         }
     }
 

@@ -5,26 +5,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use nodeling_model::condition::{Condition, READY};
 use nodeling_model::event::{Event, InvolvedObject};
-use nodeling_model::node::{self, Node, NodeAddress, NodeSystemInfo};
+use nodeling_model::node::{self, Node, NodeAddress, NodeSystemInfo, RuntimeStatus};
 use nodeling_model::quantity::Quantity;
 use nodeling_model::resources::{HUGE_PAGES_PREFIX, Resources, STORAGE, is_extended};
 use serde_json::{Map, Value, json};
 
 use super::applied::LastApplied;
 use super::config::NodeConfig;
-
-/// A whole Node, status included, so that one write makes it Ready.
-pub fn new_node(config: &NodeConfig, conditions: &[Condition], now: Timestamp) -> Value {
-    let mut object = node::describe(&config.machine, &config.policy, &config.allocation);
-    object["metadata"]["annotations"][node::APPLIED_ANNOTATION] = json!(LastApplied::wanted(config).to_text());
-    object["status"]["nodeInfo"] = json!(node_info(config));
-    object["status"]["conditions"] = with_timestamps(conditions, &Node::default(), now);
-    object
-}
-
-fn node_info(config: &NodeConfig) -> NodeSystemInfo {
-    NodeSystemInfo::new(&config.machine, config.policy.runtime, config.version)
-}
 
 fn with_timestamps(conditions: &[Condition], node: &Node, now: Timestamp) -> Value {
     let now = now.to_string();
@@ -43,11 +30,38 @@ pub struct StatusUpdate<'a> {
     pub config: &'a NodeConfig,
     pub node: &'a Node,
     pub conditions: &'a [Condition],
+    pub runtime: Option<&'a RuntimeStatus>,
     /// Nothing has been reported to this Node since the agent started.
     pub first: bool,
 }
 
 impl StatusUpdate<'_> {
+    /// A whole Node, status included, so that one write makes it Ready.
+    pub fn new_node(&self, now: Timestamp) -> Value {
+        let config = self.config;
+        let mut object = node::describe(&config.machine, &config.policy, &config.allocation);
+        object["metadata"]["annotations"][node::APPLIED_ANNOTATION] = json!(LastApplied::wanted(config).to_text());
+        object["status"]["nodeInfo"] = json!(self.node_info());
+        self.complete(&mut object["status"], now);
+        object
+    }
+
+    fn node_info(&self) -> NodeSystemInfo {
+        let mut info = NodeSystemInfo::new(&self.config.machine, self.config.policy.runtime, self.config.version);
+        if let Some(runtime) = self.runtime {
+            info.container_runtime_version = runtime.versioned_name();
+        }
+        info
+    }
+
+    /// Adds what every write holds.
+    fn complete(&self, status: &mut Value, now: Timestamp) {
+        status["conditions"] = with_timestamps(self.conditions, self.node, now);
+        for (name, value) in self.runtime.into_iter().flat_map(RuntimeStatus::node_fields) {
+            status[name] = value;
+        }
+    }
+
     /// A strategic merge patch for `nodes/NAME/status`. `None` if nothing differs and no report is `due`.
     pub fn patch(&self, due: bool, now: Timestamp) -> Option<Value> {
         let applied = LastApplied::on(self.node);
@@ -60,7 +74,7 @@ impl StatusUpdate<'_> {
             let whole = addresses.iter().map(|address| json!(address)).chain([json!({"$patch": "replace"})]);
             status.insert("addresses".to_owned(), whole.collect());
         }
-        let info = node_info(self.config);
+        let info = self.node_info();
         if info != self.node.status.node_info {
             status.insert("nodeInfo".to_owned(), json!(info));
         }
@@ -78,7 +92,7 @@ impl StatusUpdate<'_> {
         if annotations.contains_key(node::APPLIED_ANNOTATION) {
             patch["metadata"]["resourceVersion"] = json!(self.node.metadata.resource_version);
         }
-        patch["status"]["conditions"] = with_timestamps(self.conditions, self.node, now);
+        self.complete(&mut patch["status"], now);
         Some(patch)
     }
 
@@ -125,6 +139,8 @@ impl StatusUpdate<'_> {
             let before = self.node.condition(condition.kind);
             let reason = match (condition.kind, condition.reason.strip_prefix("Kubelet")) {
                 _ if before.is_some_and(|current| current.status == condition.status) => continue,
+                // The kubelet's Node begins as not Ready, with no Event.
+                (READY, _) if before.is_none() && !condition.is_true() && self.runtime.is_some() => continue,
                 (_, Some(state)) => format!("Node{state}"),
                 _ => continue,
             };

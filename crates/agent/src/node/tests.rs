@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use nodeling_model::moment::Moment;
-use nodeling_model::node::Node;
-use nodeling_model::policy::NodePolicy;
+use nodeling_model::node::{Node, NodeImage, RuntimeHandler, RuntimeStatus};
+use nodeling_model::policy::{NodePolicy, RuntimeKind};
 use nodeling_model::signal::Sample;
 use serde_json::{Value, json};
 
@@ -143,5 +143,67 @@ fn the_stored_record_of_applied_settings_still_reads() {
     let NodeStep::Status { patch, .. } = step(&mut state, 1.0) else { panic!("no report") };
     for pointer in ["/metadata/labels/old", "/metadata/annotations/note", "/status/capacity/a.io~1b"] {
         assert_eq!(patch.pointer(pointer), Some(&Value::Null), "{pointer}");
+    }
+}
+
+fn with_cri() -> NodeState {
+    let mut state = state(NodeKind::Host, NodePolicy { runtime: RuntimeKind::Cri, guard: false, ..Default::default() });
+    state.config.machine.system.machine_id = "here".to_owned();
+    state.runtime = Some(containerd().into());
+    state
+}
+
+fn containerd() -> RuntimeStatus {
+    let images = vec![NodeImage { names: vec!["a:1".to_owned()], size_bytes: 7 }];
+    RuntimeStatus { name: "containerd".to_owned(), version: "1.6.20".to_owned(), images, ..Default::default() }
+}
+
+#[test]
+fn the_node_follows_the_runtime_s_status() {
+    let mut state = with_cri();
+    let node = begin_creation(&mut state);
+    assert_eq!(node["status"]["nodeInfo"]["containerRuntimeVersion"], "containerd://1.6.20");
+    assert_eq!(node["status"]["images"], json!([{"names": ["a:1"], "sizeBytes": 7}]));
+    state.created(stored(&node, 10), Duration::ZERO);
+    assert!(matches!(step(&mut state, 1.0), NodeStep::Wait(_)));
+
+    state.runtime = Some(RuntimeStatus { images: Vec::new(), ..containerd() }.into());
+    let NodeStep::Status { patch, .. } = step(&mut state, 2.0) else { panic!("the images were not reported") };
+    assert_eq!(patch["status"].get("images"), Some(&Value::Null));
+
+    // This change comes while the write is in flight.
+    let handlers = vec![RuntimeHandler { name: "runc".to_owned(), user_namespaces: true, ..Default::default() }];
+    state.runtime = Some(RuntimeStatus { handlers, supplemental_groups_policy: Some(true), ..containerd() }.into());
+    state.reported(stored(&node, 11), Duration::from_secs(2));
+    let NodeStep::Status { patch, .. } = step(&mut state, 3.0) else { panic!("a change was lost") };
+    let features = json!({"recursiveReadOnlyMounts": false, "userNamespaces": true});
+    assert_eq!(patch["status"]["runtimeHandlers"], json!([{"name": "runc", "features": features}]));
+    assert_eq!(patch["status"]["features"], json!({"supplementalGroupsPolicy": true}));
+
+    let (runtime_error, network_error) = (Some("down".to_owned()), Some("no network".to_owned()));
+    state.runtime = Some(RuntimeStatus { runtime_error, network_error, ..containerd() }.into());
+    let NodeStep::Status { patch, events, .. } = step(&mut state, 4.0) else { panic!("no report") };
+    let ready = &patch["status"]["conditions"][3];
+    assert_eq!(
+        [&ready["status"], &ready["reason"], &ready["message"]],
+        ["False", "KubeletNotReady", "[down, no network]"]
+    );
+    assert_eq!(Vec::from_iter(events.iter().map(|event| &event.reason)), ["NodeNotReady"]);
+}
+
+#[test]
+fn a_node_with_real_containers_is_a_kubelet_s_to_all_but_its_own_host() {
+    let node = stored(&begin_creation(&mut with_cri()), 10);
+    for (runtime, machine_id, take_over, is_refused) in [
+        (RuntimeKind::Cri, "here", false, false),
+        (RuntimeKind::Cri, "elsewhere", false, true),
+        (RuntimeKind::None, "here", false, true),
+        (RuntimeKind::Simulated, "here", false, true),
+        (RuntimeKind::None, "here", true, false),
+    ] {
+        let mut state = state(NodeKind::Host, NodePolicy { runtime, take_over, ..Default::default() });
+        state.config.machine.system.machine_id = machine_id.to_owned();
+        state.observe_node(node.clone(), true);
+        assert_eq!(state.conflict().is_some(), is_refused, "{runtime:?} on {machine_id}");
     }
 }

@@ -3,13 +3,17 @@
 use nodeling_model::duration;
 use serde_json::{Map, Value, json};
 
-use super::{Group, Key, Origin, ResolvedSettings, Setting, ValueType, values};
+use super::{Key, Origin, ResolvedSettings, Setting, ValueType, values};
 
 impl ResolvedSettings {
     /// `kubeletconfig` is shaped like a kubelet's own `/configz`. `nodeling` has the rest, and `origins` the sources.
     pub fn configz(&self) -> Value {
         let (mut shared, mut ours, mut origins) = (Map::new(), Map::new(), Map::new());
-        for key in Key::ALL.iter().copied().filter(|key| key.group() != Group::Kubelet) {
+        let is_used = |key: &Key| match key.is_for_containers() {
+            true => self.settings.containers.is_some(),
+            false => !key.is_only_audited(),
+        };
+        for key in Key::WITH_CONTAINERS.iter().copied().filter(is_used) {
             let name = key.field().map_or_else(|| camel_case(key.name()), str::to_owned);
             if self.origin(key) != Origin::Default {
                 origins.insert(name.clone(), self.origin(key).to_string().into());
@@ -29,6 +33,8 @@ impl ResolvedSettings {
             Key::BootstrapKubeconfig => return settings.bootstrap_kubeconfig.as_ref().map(path),
             Key::StateDir => return Some(path(&settings.state_dir)),
             Key::CertDir => return Some(path(&settings.cert_dir)),
+            Key::ResolvConf => return Some(settings.containers.as_ref()?.resolv_conf.as_ref().map_or("".into(), path)),
+            Key::ClusterDns => return Some(json!(settings.containers.as_ref()?.cluster_dns)),
             _ => {}
         }
         let default = Setting::split(key, key.default_text(), Origin::Default, "").ok()?;

@@ -60,7 +60,7 @@ impl Layer {
 
     pub fn from_document(document: &Document, role: LayerKind) -> Result<Self> {
         if is_toml(document) {
-            return Ok(Self::from_toml_as(role, &document.toml_tree()?, Key::ALL, &[]));
+            return Ok(Self::from_toml_as(role, &document.toml_tree()?, Key::WITH_CONTAINERS, &[]));
         }
         let trees = document.trees()?;
         let Some((position, tree)) = trees.iter().enumerate().find(|(_, tree)| text_at(tree, "kind") == Some(KIND))

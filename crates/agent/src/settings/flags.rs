@@ -52,18 +52,22 @@ impl Layer {
                 (None, Some(_)) => {}
             }
             if key.is_none_or(|key| key.group() == Group::Kubelet) {
-                ignored.insert(format!("--{name}"));
+                ignored.insert(name);
             }
         }
-        if !ignored.is_empty() {
-            let message = format!("these kubelet flags have no effect here: {}", Vec::from_iter(ignored).join(", "));
-            layer.report(DiagnosticKind::IgnoredFlags, None, Origin::Flags, message);
-        }
+        layer.report_ignored_flags(ignored);
         layer
     }
 
+    pub(super) fn report_ignored_flags(&mut self, names: BTreeSet<&str>) {
+        if !names.is_empty() {
+            let message = format!("these kubelet flags have no effect here: --{}", Vec::from_iter(names).join(", --"));
+            self.report(DiagnosticKind::IgnoredFlags, None, Origin::Flags, message);
+        }
+    }
+
     /// A repeated map flag adds to the earlier ones. Of most others, the last wins.
-    fn add_flag(&mut self, key: Key, mut value: &str) {
+    pub(super) fn add_flag(&mut self, key: Key, mut value: &str) {
         let unquoted = ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
         if let (Some(inner), ValueType::Map(_)) = (unquoted, key.value_type()) {
             let message = format!(
@@ -73,7 +77,8 @@ impl Layer {
             self.report(DiagnosticKind::Invalid, Some(key), Origin::Flag(key), message);
             value = inner;
         }
-        let accumulates = matches!(key.value_type(), ValueType::Map(_)) || key == Key::EnforceNodeAllocatable;
+        let accumulates = matches!(key.value_type(), ValueType::Map(_))
+            || matches!(key, Key::EnforceNodeAllocatable | Key::ClusterDns | Key::AllowedUnsafeSysctls);
         match (Setting::split(key, value, Origin::Flag(key), ""), self.settings.get_mut(&key)) {
             (Ok(setting), Some(earlier)) if accumulates => earlier.items.extend(setting.items),
             (Ok(setting), Some(earlier)) if key == Key::RegisterWithTaints && setting != *earlier => {

@@ -92,6 +92,8 @@ fn exercise(layers: &[Layer]) -> bool {
 fn command_lines() {
     let mut seeds: Vec<String> =
         Key::ALL.iter().map(|key| format!("--{}={}", key.name(), key.default_text())).collect();
+    let of_containers = Key::WITH_CONTAINERS.iter().filter(|key| key.is_for_containers());
+    seeds.extend(of_containers.map(|key| format!("--runtime=cri --{}={}", key.name(), key.default_text())));
     seeds.extend(QUANTITIES.map(|amount| {
         format!(
             "--kube-reserved cpu={amount},memory={amount} --eviction-hard=memory.available<{amount},nodefs.available<5%"

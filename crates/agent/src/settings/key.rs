@@ -28,8 +28,10 @@ pub enum Group {
     Heartbeat,
     Host,
     Monitoring,
-    /// Read from a kubelet's settings so that they can be audited. nodeling's own agent has no use for them.
+    /// Read from a kubelet's settings so that they can be audited. `--runtime cri` uses those that have a help text.
     Kubelet,
+    /// Read only with `--runtime cri`.
+    Containers,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,9 +67,9 @@ macro_rules! keys {
         }
 
         impl Key {
-            pub const ALL: &[Self] = &[$($(Self::$key,)*)*];
+            pub const WITH_CONTAINERS: &[Self] = &[$($(Self::$key,)*)*];
 
-            fn definition(self) -> &'static KeyDefinition {
+            const fn definition(self) -> &'static KeyDefinition {
                 use ValueType::*;
                 match self {$($(
                     Self::$key => &KeyDefinition {
@@ -106,7 +108,8 @@ keys! {
             "If neither --kubeconfig nor --bootstrap-kubeconfig is set, use DIR/kubeconfig or DIR/bootstrap-kubeconfig \
              if one exists";
         CertDir: "cert-dir" "" Path, "DIR" = ""
-            "Where requested certificates are kept [default: pki in the state directory]";
+            "Where requested certificates are kept [default: pki in the state directory, or with --runtime cri in \
+             --root-dir]";
         RotateCertificates: "rotate-certificates" "rotateCertificates" Bool, "BOOL" = "false"
             "Request a new client certificate before the present one expires";
         StateDir: "state-dir" "" Path, "DIR" = ""
@@ -137,14 +140,15 @@ keys! {
             "Create the Node object. With --register-node=false, wait until something else creates it";
         GuardTaint: "guard-taint" "" Bool, "BOOL" = "true"
             "Taint and label the Node so that pods and load balancers avoid it, since it runs no containers. Turn this \
-             off with --guard-taint=false";
+             off with --guard-taint=false. With --runtime cri there is no guard";
         Reregister: "reregister" "" Bool, "BOOL" = "false"
             "Create the Node again if someone deletes it";
         TakeOver: "take-over" "" Bool, "BOOL" = "false"
-            "Use an existing Node of this name even if a kubelet or another agent has been running it";
-        Runtime: "runtime" "" Text, "none|simulated" = "none"
+            "Use an existing Node of this name even if a kubelet or another agent has been running it. With \
+             --runtime cri, also adopt the pods that the runtime holds";
+        Runtime: "runtime" "" Text, "none|simulated|cri" = "none"
             "What happens to pods bound to the node. With none they stay Pending. With simulated they are reported as \
-             running, though no container starts";
+             running, though no container starts. With cri they run, in a container runtime such as containerd";
     }
     Reservations {
         SystemReserved: "system-reserved" "systemReserved" Map('='), "RESOURCE=AMOUNT,.." = ""
@@ -202,7 +206,7 @@ keys! {
     }
     Host {
         RootDir: "root-dir" "" Path, "DIR" = "/var/lib/kubelet"
-            "The kubelet's data directory. Its filesystem (nodefs) is measured, and nothing is written there";
+            "The kubelet's data directory. Its filesystem (nodefs) is measured. Only --runtime cri writes there";
         ImagefsDir: "imagefs-dir" "" Path, "DIR" = ""
             "A directory on the filesystem that holds container images (imagefs) [default: --root-dir]";
         HostRoot: "host-root" "" Path, "DIR" = "/"
@@ -214,26 +218,74 @@ keys! {
         HealthzBindAddress: "healthz-bind-address" "healthzBindAddress" Text, "IP" = "127.0.0.1"
             "The address on which to serve /healthz, /readyz, /configz and /metrics";
         HealthzPort: "healthz-port" "healthzPort" Number, "PORT" = "10268"
-            "The port for /healthz, /readyz, /configz and /metrics. 0 turns the server off";
+            "The port for /healthz, /readyz, /configz and /metrics. 0 turns the server off. With --runtime cri the \
+             default is 10248";
         Verbosity: "v" "" Number, "LEVEL" = "0"
             "How much to log: 3 or more adds debugging lines";
     }
     Kubelet {
         EnforceNodeAllocatable: "enforce-node-allocatable" "enforceNodeAllocatable" List, "" = "pods" "";
-        CgroupsPerQos: "cgroups-per-qos" "cgroupsPerQOS" Bool, "" = "true" "";
-        CgroupRoot: "cgroup-root" "cgroupRoot" Text, "" = "" "";
-        CgroupDriver: "cgroup-driver" "cgroupDriver" Text, "" = "cgroupfs" "";
+        CgroupsPerQos: "cgroups-per-qos" "cgroupsPerQOS" Bool, "BOOL" = "true"
+            "Put containers under kubepods, by QoS class and pod";
+        CgroupRoot: "cgroup-root" "cgroupRoot" Text, "CGROUP" = ""
+            "The cgroup that holds kubepods [default: /]";
+        CgroupDriver: "cgroup-driver" "cgroupDriver" Text, "cgroupfs|systemd" = "cgroupfs"
+            "The runtime's cgroup driver, for a runtime that does not report it";
         SystemReservedCgroup: "system-reserved-cgroup" "systemReservedCgroup" Text, "" = "" "";
         KubeReservedCgroup: "kube-reserved-cgroup" "kubeReservedCgroup" Text, "" = "" "";
         CpuManagerPolicy: "cpu-manager-policy" "cpuManagerPolicy" Text, "" = "none" "";
         ReservedMemory: "reserved-memory" "reservedMemory" List, "" = "" "";
-        PodLogsDir: "pod-logs-dir" "podLogsDir" Text, "" = "/var/log/pods" "";
+        PodLogsDir: "pod-logs-dir" "podLogsDir" Text, "DIR" = "/var/log/pods"
+            "Where containers' logs are written";
         FailCgroupV1: "fail-cgroupv1" "failCgroupV1" Bool, "" = "" "";
         PodCidr: "pod-cidr" "podCIDR" Text, "" = "" "";
+    }
+    Containers {
+        RuntimeEndpoint: "container-runtime-endpoint" "containerRuntimeEndpoint" Text, "unix://PATH" = "unix:///run/containerd/containerd.sock"
+            "The container runtime's socket";
+        ImageEndpoint: "image-service-endpoint" "imageServiceEndpoint" Text, "unix://PATH" = ""
+            "The image service's socket [default: --container-runtime-endpoint]";
+        RuntimeRequestTimeout: "runtime-request-timeout" "runtimeRequestTimeout" Duration, "DURATION" = "2m"
+            "How long a request to the runtime may take, except an image pull";
+        CpuCfsQuota: "cpu-cfs-quota" "cpuCFSQuota" Bool, "BOOL" = "true"
+            "Enforce containers' CPU limits";
+        CpuCfsQuotaPeriod: "cpu-cfs-quota-period" "cpuCFSQuotaPeriod" Duration, "DURATION" = "100ms"
+            "The period over which a CPU limit is enforced, from 1ms to 1s";
+        SingleProcessOomKill: "single-process-oom-kill" "singleProcessOOMKill" Bool, "BOOL" = ""
+            "When a container runs out of memory, kill one of its processes instead of all";
+        ClusterDns: "cluster-dns" "clusterDNS" List, "IP,.." = ""
+            "The name servers of pods whose DNS policy is ClusterFirst";
+        ClusterDomain: "cluster-domain" "clusterDomain" Text, "DOMAIN" = ""
+            "The cluster's DNS domain, such as cluster.local, which pods search first";
+        ResolvConf: "resolv-conf" "resolvConf" Path, "FILE" = "/etc/resolv.conf"
+            "The file from which pods get the host's DNS settings. If empty, they get none";
+        AllowedUnsafeSysctls: "allowed-unsafe-sysctls" "allowedUnsafeSysctls" List, "NAME,.." = ""
+            "Sysctls that pods may set besides the safe ones. A name may end in *";
+        SeccompDefault: "seccomp-default" "seccompDefault" Bool, "BOOL" = "false"
+            "Give containers that name no seccomp profile the runtime's default one";
+        SerializeImagePulls: "serialize-image-pulls" "serializeImagePulls" Bool, "BOOL" = "false"
+            "Pull one image at a time";
+        MaxParallelImagePulls: "max-parallel-image-pulls" "maxParallelImagePulls" Number, "COUNT" = ""
+            "The most images to pull at a time";
+        RegistryQps: "registry-qps" "registryPullQPS" Number, "COUNT" = "5"
+            "The most image pulls to begin in a second, or 0 for no limit";
+        RegistryBurst: "registry-burst" "registryBurst" Number, "COUNT" = "10"
+            "The most image pulls to begin at once, before --registry-qps applies";
+        NodeStatusMaxImages: "node-status-max-images" "nodeStatusMaxImages" Number, "COUNT" = "50"
+            "The most images to list in the Node's status, or -1 for all";
     }
 }
 
 impl Key {
+    /// The keys that every layer reads. Those of [`Group::Containers`] come last in the table, and are left out.
+    pub const ALL: &[Self] = {
+        let mut count = 0;
+        while !matches!(Self::WITH_CONTAINERS[count].definition().group, Group::Containers) {
+            count += 1;
+        }
+        Self::WITH_CONTAINERS.split_at(count).0
+    };
+
     /// The flag without its dashes, and the key in our TOML.
     pub fn name(self) -> &'static str {
         self.definition().name
@@ -266,11 +318,23 @@ impl Key {
     }
 
     pub fn is_flag(self) -> bool {
-        !matches!(self, Self::MergeDefaultEviction | Self::PodLogsDir) && !self.name().is_empty()
+        use Key::*;
+        !matches!(self, MergeDefaultEviction | PodLogsDir | SingleProcessOomKill | MaxParallelImagePulls)
+            && !self.name().is_empty()
+    }
+
+    /// Whether `--runtime cri` uses it, and no other runtime does.
+    pub fn is_for_containers(self) -> bool {
+        matches!(self.group(), Group::Kubelet | Group::Containers) && !self.help().is_empty()
+    }
+
+    /// Whether only `audit` reads it.
+    pub fn is_only_audited(self) -> bool {
+        self.group() == Group::Kubelet && !self.is_for_containers()
     }
 
     pub fn is_in_toml(self) -> bool {
-        !matches!(self.group(), Group::Files | Group::Kubelet) && self != Self::IgnoreEviction
+        self.group() != Group::Files && !self.is_only_audited() && self != Self::IgnoreEviction
     }
 
     /// For messages about a KubeletConfiguration.

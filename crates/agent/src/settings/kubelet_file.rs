@@ -10,6 +10,16 @@ use super::toml::{element_text, expected, unknown_taint_key};
 use super::{DiagnosticKind, Item, Key, Layer, LayerKind, Setting, ValueType, Written, WrittenValue, values};
 use crate::document::{Scalar, Tree};
 
+/// The kubelet keeps these as pointers, so it can tell a zero from a field that was left out.
+const ZERO_IS_A_VALUE: [Key; 6] = [
+    Key::HealthzPort,
+    Key::PodMaxPids,
+    Key::CpuCfsQuotaPeriod,
+    Key::MaxParallelImagePulls,
+    Key::RegistryQps,
+    Key::NodeStatusMaxImages,
+];
+
 impl Layer {
     /// From the configuration itself, whatever wrapped it. Its `kind` and `apiVersion` are not checked.
     pub fn from_tree(configuration: &Tree, role: LayerKind) -> Self {
@@ -39,7 +49,7 @@ impl Layer {
         layer
     }
 
-    fn add_field(&mut self, key: Key, tree: &Tree) {
+    pub(super) fn add_field(&mut self, key: Key, tree: &Tree) {
         if means_default(key, tree) {
             return self.removed.push((key, None));
         }
@@ -168,13 +178,12 @@ fn whole(text: &str) -> &str {
 fn means_default(key: Key, tree: &Tree) -> bool {
     let Some(text) = tree.text() else { return tree.is_null() };
     match key.value_type() {
+        _ if ZERO_IS_A_VALUE.contains(&key) => false,
         ValueType::Text => text.is_empty(),
         ValueType::Duration => {
             tree.scalar() != Some(Scalar::Number) && duration::parse(text).is_ok_and(|time| time.is_zero())
         }
-        ValueType::Number | ValueType::Seconds => {
-            whole(text) == "0" && !matches!(key, Key::HealthzPort | Key::PodMaxPids)
-        }
+        ValueType::Number | ValueType::Seconds => whole(text) == "0",
         _ => false,
     }
 }

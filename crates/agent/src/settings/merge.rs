@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nodeling_model::eviction::{Eviction, Thresholds};
+use nodeling_model::policy::RuntimeKind;
 use nodeling_model::profile::{Profile, Reservation};
 use nodeling_model::resources::Resources;
 use nodeling_model::signal::Signal;
@@ -102,6 +103,23 @@ impl Merged {
             if setting.item(&name).is_none() {
                 setting.items.push(Item::new(&name, &text, origin, ""));
             }
+        }
+    }
+
+    pub fn runs_containers(&self) -> bool {
+        let runtime = self.settings.get(&Key::Runtime).and_then(|setting| setting.item(""));
+        runtime.is_some_and(|item| values::runtime(&item.text) == Ok(RuntimeKind::Cri))
+    }
+
+    /// In a kubelet's place, the node has the kubelet's port and no guard.
+    pub fn use_kubelet_defaults(&mut self) {
+        let guard = self.settings.remove(&Key::GuardTaint).and_then(|mut setting| setting.items.pop());
+        if let Some(item) = guard.filter(|item| values::boolean(&item.text) != Ok(false)) {
+            let message = "a node that runs containers has no guard; to keep pods away, use register-with-taints";
+            self.diagnostics.push(item.diagnostic(DiagnosticKind::NoEffect, Key::GuardTaint, message));
+        }
+        for (key, text) in [(Key::GuardTaint, "false"), (Key::HealthzPort, "10248")] {
+            self.fill(key, &Origin::Default, vec![(String::new(), text.to_owned())]);
         }
     }
 

@@ -5,6 +5,8 @@
 //! warnings, and `audit` as findings.
 
 mod configz;
+mod container_layers;
+mod container_parser;
 mod containers;
 mod diagnostic;
 mod files;
@@ -15,6 +17,7 @@ mod kubelet_names;
 mod kubelet_only;
 mod layer;
 mod merge;
+mod not_built;
 mod parser;
 mod releases;
 mod toml;
@@ -79,6 +82,8 @@ pub struct Settings {
     pub profile: Option<Profile>,
     pub instance: Instance,
     pub kubelet: KubeletOnly,
+    /// Only with `--runtime cri`.
+    pub containers: Option<ContainerSettings>,
 }
 
 impl Settings {
@@ -110,13 +115,26 @@ pub struct ResolvedSettings {
 
 /// Takes the layers weakest first.
 pub fn resolve(layers: &[Layer], defaults: Defaults) -> ResolvedSettings {
-    ResolvedSettings::new(Merged::new(&releases::apply(layers, defaults), defaults), defaults)
+    let mut layers = releases::apply(layers, defaults);
+    let mut merged = Merged::new(&layers, defaults);
+    if merged.runs_containers() {
+        layers.iter_mut().for_each(Layer::read_container_settings);
+        merged = Merged::new(&layers, defaults);
+    }
+    ResolvedSettings::new(merged, defaults)
 }
 
 impl ResolvedSettings {
-    fn new(merged: Merged, defaults: Defaults) -> Self {
+    fn new(mut merged: Merged, defaults: Defaults) -> Self {
+        if merged.runs_containers() {
+            merged.use_kubelet_defaults();
+        }
         let mut parser = SettingsParser::new(&merged, defaults);
-        let settings = parser.settings();
+        let mut settings = parser.settings();
+        if merged.runs_containers() {
+            settings.containers = Some(parser.containers(&settings));
+            parser.diagnostics.extend(not_built::diagnostics(&merged.written));
+        }
         let mut diagnostics = [merged.diagnostics.clone(), parser.diagnostics].concat();
         // If a value is invalid anyway, do not also report that the kubelet would refuse its type.
         let invalid: std::collections::BTreeSet<String> =
@@ -174,6 +192,8 @@ impl ResolvedSettings {
     }
 }
 
+#[cfg(test)]
+mod container_tests;
 #[cfg(test)]
 mod fuzz;
 #[cfg(test)]

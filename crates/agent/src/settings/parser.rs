@@ -20,7 +20,7 @@ use super::{
 use crate::capture::cpu_list;
 
 pub struct SettingsParser<'a> {
-    merged: &'a Merged,
+    pub merged: &'a Merged,
     defaults: Defaults,
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -34,6 +34,8 @@ impl<'a> SettingsParser<'a> {
         let state_dir = self.optional(Key::StateDir, verbatim).unwrap_or_else(default_state_dir);
         let bootstrap_kubeconfig: Option<PathBuf> = self.optional(Key::BootstrapKubeconfig, verbatim);
         let issued = bootstrap_kubeconfig.as_ref().map(|_| state_dir.join(super::ISSUED_KUBECONFIG));
+        let root_dir: PathBuf = self.value(Key::RootDir, verbatim);
+        let pki = if self.merged.runs_containers() { &root_dir } else { &state_dir }.join("pki");
         let port = self.value(Key::HealthzPort, values::number);
         let bind = self.optional(Key::HealthzBindAddress, values::address);
         Settings {
@@ -45,11 +47,11 @@ impl<'a> SettingsParser<'a> {
             kubeconfig: self.optional(Key::Kubeconfig, verbatim).or(issued),
             bootstrap_kubeconfig,
             kubeconfig_dir: self.optional(Key::KubeconfigDir, verbatim),
-            cert_dir: self.optional(Key::CertDir, verbatim).unwrap_or_else(|| state_dir.join("pki")),
+            cert_dir: self.optional(Key::CertDir, verbatim).unwrap_or(pki),
             rotate_certificates: self.value(Key::RotateCertificates, values::boolean),
             state_dir,
             version: self.optional(Key::KubernetesVersion, releases::parse_version),
-            root_dir: self.value(Key::RootDir, verbatim),
+            root_dir,
             imagefs_dir: self.optional(Key::ImagefsDir, verbatim),
             host_root: self.value(Key::HostRoot, verbatim),
             host_capture: self.optional(Key::HostCapture, verbatim),
@@ -58,6 +60,7 @@ impl<'a> SettingsParser<'a> {
             profile: self.optional(Key::Profile, str::parse),
             instance: self.value(Key::Instance, catalogue::instance),
             kubelet: self.kubelet_only(),
+            containers: None,
         }
     }
 
@@ -166,12 +169,12 @@ impl<'a> SettingsParser<'a> {
         }
     }
 
-    fn items(&self, key: Key) -> &'a [Item] {
+    pub fn items(&self, key: Key) -> &'a [Item] {
         self.merged.settings.get(&key).map_or(&[], |setting| &setting.items)
     }
 
     /// The given value, or else the default. An empty string or path counts as not given.
-    fn optional<T>(&mut self, key: Key, parse: impl Fn(&str) -> Result<T, Invalid>) -> Option<T> {
+    pub fn optional<T>(&mut self, key: Key, parse: impl Fn(&str) -> Result<T, Invalid>) -> Option<T> {
         let may_be_empty = matches!(key.value_type(), super::ValueType::Text | super::ValueType::Path);
         if let Some(item) = self.items(key).last().filter(|item| !(may_be_empty && item.text.is_empty())) {
             match parse(&item.text) {
@@ -182,11 +185,15 @@ impl<'a> SettingsParser<'a> {
         Some(key.default_text()).filter(|text| !text.is_empty()).and_then(|text| parse(text).ok())
     }
 
-    fn value<T: Default>(&mut self, key: Key, parse: impl Fn(&str) -> Result<T, Invalid>) -> T {
+    pub fn value<T: Default>(&mut self, key: Key, parse: impl Fn(&str) -> Result<T, Invalid>) -> T {
         self.optional(key, parse).unwrap_or_default()
     }
 
-    fn collection<T, C: FromIterator<T>>(&mut self, key: Key, parse: impl Fn(&str, &str) -> Result<T, Invalid>) -> C {
+    pub fn collection<T, C: FromIterator<T>>(
+        &mut self,
+        key: Key,
+        parse: impl Fn(&str, &str) -> Result<T, Invalid>,
+    ) -> C {
         let default = Setting::split(key, key.default_text(), Origin::Default, "").ok();
         let items = self.merged.settings.get(&key).or(default.as_ref()).into_iter().flat_map(|setting| &setting.items);
         let mut report =
@@ -195,7 +202,7 @@ impl<'a> SettingsParser<'a> {
     }
 
     /// Reports an error in a whole setting.
-    fn check(&mut self, key: Key, kind: DiagnosticKind, outcome: Result<(), Invalid>) {
+    pub fn check(&mut self, key: Key, kind: DiagnosticKind, outcome: Result<(), Invalid>) {
         if let Err(Invalid(message)) = outcome {
             let origin = self.merged.settings.get(&key).map_or(Origin::Default, |setting| setting.origin.clone());
             self.diagnostics.push(Diagnostic { kind, key: Some(key), origin, message });
@@ -208,7 +215,7 @@ impl<'a> SettingsParser<'a> {
     }
 }
 
-fn verbatim<T: for<'a> From<&'a str>>(text: &str) -> Result<T, Invalid> {
+pub fn verbatim<T: for<'a> From<&'a str>>(text: &str) -> Result<T, Invalid> {
     Ok(text.into())
 }
 

@@ -7,7 +7,7 @@ use crate::document::Document;
 
 const HEADER: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
 
-fn flags(line: &str) -> Layer {
+pub(super) fn flags(line: &str) -> Layer {
     Layer::from_words(&line.split_whitespace().map(str::to_owned).collect::<Vec<_>>())
 }
 
@@ -15,15 +15,15 @@ fn file(name: &str, text: &str, role: LayerKind) -> Layer {
     Layer::from_document(&Document::from_bytes(name, text).unwrap(), role).unwrap()
 }
 
-fn main_file(body: &str) -> Layer {
+pub(super) fn main_file(body: &str) -> Layer {
     file("k.yaml", &format!("{HEADER}{body}"), LayerKind::Main)
 }
 
-fn drop_in(body: &str) -> Layer {
+pub(super) fn drop_in(body: &str) -> Layer {
     file("d.conf", &format!("{HEADER}{body}"), LayerKind::DropIn)
 }
 
-fn toml(text: &str) -> Layer {
+pub(super) fn toml(text: &str) -> Layer {
     file("/etc/n/c.toml", text, LayerKind::Main)
 }
 
@@ -50,7 +50,7 @@ fn the_example_file_has_every_key_at_its_default() {
     let defaults = resolve(&[], Defaults::Nodeling).settings;
     assert_eq!(resolve(&[toml(example)], Defaults::Nodeling).checked().unwrap().settings, defaults);
     let with_examples = toml(&example.replace("\n#-", "\n"));
-    let expected: Vec<Key> = Key::ALL.iter().copied().filter(|key| key.is_in_toml()).collect();
+    let expected: Vec<Key> = Key::WITH_CONTAINERS.iter().copied().filter(|key| key.is_in_toml()).collect();
     assert_eq!(with_examples.keys().collect::<Vec<_>>(), expected);
     resolve(&[with_examples], Defaults::Nodeling).checked().unwrap();
 }

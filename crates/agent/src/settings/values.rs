@@ -80,7 +80,10 @@ pub fn runtime(text: &str) -> Result<RuntimeKind, Invalid> {
     match text {
         "none" => Ok(RuntimeKind::None),
         "simulated" => Ok(RuntimeKind::Simulated),
-        _ => Err(Invalid(format!("{} is not a runtime; {}", quoted(text), suggest(text, &["none", "simulated"])))),
+        "cri" => Ok(RuntimeKind::Cri),
+        _ => {
+            Err(Invalid(format!("{} is not a runtime; {}", quoted(text), suggest(text, &["none", "simulated", "cri"]))))
+        }
     }
 }
 

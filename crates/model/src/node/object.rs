@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::system_info::{NodeSystemInfo, is_nodeling_version};
+use crate::machine::Machine;
 use crate::names::Labels;
 use crate::resources::Resources;
 use crate::taint::Taint;
@@ -143,6 +144,21 @@ impl Node {
     pub fn foreign_version(&self) -> Option<&str> {
         let version = self.status.node_info.kubelet_version.as_str();
         (!version.is_empty() && !is_nodeling_version(version)).then_some(version)
+    }
+
+    /// The version of the kubelet that last ran this Node. nodeling counts as one where it ran real containers.
+    pub fn kubelet_version(&self) -> Option<&str> {
+        let info = &self.status.node_info;
+        if info.is_of_nodeling_with_containers() { Some(&info.kubelet_version) } else { self.foreign_version() }
+    }
+
+    /// Whether the status is from this machine. One mark is enough, since some hosts get new IDs or addresses at each boot.
+    pub fn is_on(&self, machine: &Machine) -> bool {
+        let (info, system) = (&self.status.node_info, &machine.system);
+        let ids = [(&info.machine_id, &system.machine_id), (&info.system_uuid, &system.system_uuid)];
+        ids.iter().all(|(stored, _)| stored.is_empty())
+            || ids.iter().any(|(stored, own)| !stored.is_empty() && stored == own)
+            || self.internal_address().is_some_and(|address| machine.addresses.internal.contains(&address))
     }
 
     /// A watch event and the response to a write can arrive in either order, so either may hold the older copy.

@@ -56,6 +56,12 @@ impl NodeSystemInfo {
             kube_proxy_version: String::new(),
         }
     }
+
+    /// Whether nodeling wrote this with `--runtime cri`.
+    pub fn is_of_nodeling_with_containers(&self) -> bool {
+        let runtime = self.container_runtime_version.split(':').next().unwrap_or_default();
+        is_nodeling_version(&self.kubelet_version) && !["", "none", "simulated"].contains(&runtime)
+    }
 }
 
 #[cfg(test)]

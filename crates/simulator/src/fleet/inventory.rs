@@ -33,6 +33,7 @@ pub fn is_fleet_node(node: &Node) -> bool {
     let pool = node.metadata.labels.get(POOL_LABEL);
     split(&node.metadata.name).is_some_and(|(prefix, _)| pool.is_some_and(|pool| pool == prefix))
         && is_nodeling_version(&node.status.node_info.kubelet_version)
+        && node.kubelet_version().is_none()
 }
 
 impl NodeInventory {
@@ -48,7 +49,7 @@ impl NodeInventory {
             let name = node.metadata.name.clone();
             inventory.addresses.extend(node.internal_address().map(|address| (name.clone(), address)));
             // Other simulators report versions such as "fake".
-            if node.foreign_version().is_some_and(|version| version.parse::<KubernetesVersion>().is_ok()) {
+            if node.kubelet_version().is_some_and(|version| version.parse::<KubernetesVersion>().is_ok()) {
                 inventory.kubelets.push(name.clone());
             }
             let Some((index, count)) = split(&name).and_then(|(prefix, index)| Some((index, *counts.get(prefix)?)))

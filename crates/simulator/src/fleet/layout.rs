@@ -50,7 +50,7 @@ pub fn node_configs<'a>(
                     policy: policy.clone(),
                     allocation: allocation.clone(),
                     version: pool.release.unwrap_or(version),
-                    fallback_pod_cidr: fallback_pod_cidr(low_bits(address)),
+                    fallback_pod_cidr: Some(fallback_pod_cidr(low_bits(address))),
                 };
                 nodes.push((config, &pool.sample));
             }

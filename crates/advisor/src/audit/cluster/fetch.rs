@@ -8,7 +8,7 @@ use nodeling_agent::apiserver::{Api, ApiError, Selector, Unreadable, path};
 use nodeling_agent::document::{Document, Tree};
 use nodeling_agent::error::{Error, Result};
 use nodeling_model::duration;
-use nodeling_model::node::{Node, is_nodeling_version};
+use nodeling_model::node::Node;
 use nodeling_model::pod::Pod;
 use nodeling_model::quantity::Quantity;
 use nodeling_model::release::KubernetesVersion;
@@ -44,9 +44,8 @@ pub async fn nodes(api: &Api, labels: Option<&str>, notes: &mut Vec<String>) -> 
 
 /// Only a real kubelet that is heartbeating can serve `/configz`. A request for any other node would time out.
 fn serves_configz(node: &Node) -> bool {
-    let version = &node.status.node_info.kubelet_version;
     let is_alive = node.condition("Ready").is_some_and(|ready| ready.status != "Unknown");
-    is_alive && !version.is_empty() && !is_nodeling_version(version) && node.has_kubelet_port()
+    is_alive && node.kubelet_version().is_some() && node.has_kubelet_port()
 }
 
 /// Reads each kubelet's `/configz` into `configs`, by node name. Returns a note if any request failed.

@@ -100,8 +100,7 @@ impl Cluster {
         tokio::select! {
             () = test => {}
             conflict = self.agent.run(&context) => panic!("{conflict:?}"),
-            never = self.agent.watch_node(&api, |_| ()) => match never {},
-            never = self.agent.watch_pods(&api) => match never {},
+            never = self.agent.watch::<nodeling_model::pod::Pod>(&api, &|_| ()) => match never {},
             never = context.write_events() => match never {},
         }
     }

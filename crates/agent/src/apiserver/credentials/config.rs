@@ -11,4 +11,6 @@ pub struct CredentialConfig {
     pub cert_dir: PathBuf,
     /// Whether to request a new client certificate before the current one expires.
     pub rotate: bool,
+    /// Keep the certificate as the kubelet does, so that either can take the other's place.
+    pub in_place_of_kubelet: bool,
 }

@@ -73,7 +73,7 @@ impl Credentials {
             return Ok(None);
         }
         let files = FileThread::start()?;
-        let store = CertificateStore::new(&access.cert_dir, files.clone());
+        let store = CertificateStore::new(&access.cert_dir, access.in_place_of_kubelet, files.clone());
         let Some(LoadedCredentials { identities, bootstrap, errors }) =
             LoadedCredentials::read(&access, &store, &files).await?
         else {

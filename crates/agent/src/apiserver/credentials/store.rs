@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use kube::config::Cluster;
@@ -14,31 +14,36 @@ use super::file_thread::FileThread;
 use super::watched_files::WatchedFiles;
 use crate::apiserver::{ThrottledErrorLog, kubeconfig};
 
-/// Not the kubelet's names, since one may share the directory.
+/// Not the kubelet's name, since one may share the directory.
 const CERTIFICATE: &str = "nodeling-client-current.pem";
+/// A link to the newest certificate. The kubelet would not replace a plain file of this name.
+const KUBELET_CERTIFICATE: &str = "kubelet-client-current.pem";
 const PENDING_KEY: &str = "nodeling-client-pending.key";
 const CONTEXT: &str = "nodeling-bootstrapped";
 
 pub struct CertificateStore {
     dir: PathBuf,
+    certificate: &'static str,
     files: FileThread,
     unsaved: BTreeMap<PathBuf, String>,
     saving: ThrottledErrorLog,
 }
 
 impl CertificateStore {
-    pub fn new(dir: &Path, files: FileThread) -> Self {
+    pub fn new(dir: &Path, in_place_of_kubelet: bool, files: FileThread) -> Self {
         let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
-        Self { dir, files, unsaved: BTreeMap::new(), saving: ThrottledErrorLog::new("save the node's credentials") }
+        let certificate = if in_place_of_kubelet { KUBELET_CERTIFICATE } else { CERTIFICATE };
+        let saving = ThrottledErrorLog::new("save the node's credentials");
+        Self { dir, certificate, files, unsaved: BTreeMap::new(), saving }
     }
 
     pub fn certificate_path(&self) -> PathBuf {
-        self.dir.join(CERTIFICATE)
+        self.dir.join(self.certificate)
     }
 
     /// The last certificate that was issued, with its key. Its file is watched.
     pub async fn certificate(&self) -> Option<Vec<u8>> {
-        self.read(CERTIFICATE, WatchedFiles::open).await.map(String::into_bytes)
+        self.read(self.certificate, WatchedFiles::open).await.map(String::into_bytes)
     }
 
     /// The key of a request that has had no response, so that a restart does not make a second one.
@@ -137,10 +142,36 @@ fn write(path: &Path, text: &str) -> io::Result<()> {
     let partial = path.with_added_extension("partial");
     let _ = fs::remove_file(&partial);
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&partial)?;
-    let outcome =
-        file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&partial, &path));
+    let outcome = file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).and_then(|()| {
+        if path.ends_with(KUBELET_CERTIFICATE) {
+            let dated = jiff::Timestamp::now().strftime("kubelet-client-%Y-%m-%d-%H-%M-%S.pem").to_string();
+            let dated = dir.join(dated);
+            fs::rename(&partial, &dated)?;
+            symlink(dated, &partial)?;
+        }
+        fs::rename(&partial, &path)
+    });
     if outcome.is_err() {
         let _ = fs::remove_file(&partial);
     }
     outcome.and_then(|()| File::open(dir)?.sync_all())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kubelet_s_certificate_is_a_link_to_a_private_dated_file() {
+        use std::os::unix::fs::PermissionsExt;
+        let dir = tempfile::tempdir().unwrap();
+        let link = dir.path().join(KUBELET_CERTIFICATE);
+        for text in ["first", "second"] {
+            write(&link, text).unwrap();
+            assert_eq!(fs::read_to_string(&link).unwrap(), text);
+        }
+        let target = link.read_link().unwrap();
+        assert!(target.to_str().unwrap().starts_with(dir.path().join("kubelet-client-2").to_str().unwrap()));
+        assert_eq!(target.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
 }

@@ -1,0 +1,88 @@
+//! Starting `--runtime cri`: every check that can refuse comes before the first change to the host.
+
+mod directories;
+mod ownership;
+mod rivals;
+
+use std::fs::File;
+use std::path::Path;
+
+use nodeling_agent::error::{Error, Result};
+use nodeling_agent::settings::{ContainerSettings, Settings};
+use nodeling_containers::Containers;
+use nodeling_model::names::NodeName;
+
+use self::ownership::OwnershipRecord;
+use super::blocking::{spawn_blocking, warn_if_hung};
+
+/// The container runtime and the pods' directories, which are this process's for as long as the value lives.
+pub struct ClaimedRuntime {
+    pub containers: Containers,
+    _locks: Vec<File>,
+}
+
+/// `None` unless the settings ask for real containers.
+pub async fn claim(settings: &Settings, name: &NodeName) -> Result<Option<ClaimedRuntime>> {
+    let Some(own) = &settings.containers else { return Ok(None) };
+    require_real_host(settings)?;
+    if let Some(rival) = find_rival(own).await? {
+        return Err(Error::runtime(rival));
+    }
+    let (containers, record) = connect(settings, own, name).await?;
+    let own = own.clone();
+    let prepare = spawn_blocking(move || {
+        let locks = directories::create_and_lock(&own)?;
+        directories::make_shared(&own.root_dir)?;
+        record.save()?;
+        Ok(locks)
+    });
+    Ok(Some(ClaimedRuntime { containers, _locks: warn_if_hung("the pods' directories", prepare).await? }))
+}
+
+/// What [`claim`] would find, as sentences for `--check`. A running kubelet is no failure, since one checks before stopping it.
+pub async fn check(settings: &Settings, name: &NodeName) -> Result<String> {
+    let Some(own) = &settings.containers else { return Ok(String::new()) };
+    require_real_host(settings)?;
+    let rival = find_rival(own).await?;
+    let status = connect(settings, own, name).await?.0.status().borrow().clone();
+    let mut verdict = format!(" Pods would run in {} {}.", status.name, status.version);
+    if let Some(why) = status.runtime_error.or(status.network_error) {
+        verdict += &format!(" The Node would not be Ready yet: {why}.");
+    }
+    if let Some(rival) = rival {
+        verdict += &format!(" It would not start yet: {rival}.");
+    }
+    Ok(verdict)
+}
+
+fn require_real_host(settings: &Settings) -> Result<()> {
+    if settings.host_capture.is_some() {
+        return Err(Error::input(
+            "--runtime cri runs pods on this host, and --host-capture describes another; remove one of the two",
+        ));
+    }
+    if !nix::unistd::geteuid().is_root() {
+        return Err(Error::input(
+            "--runtime cri needs root, to reach the container runtime and to mount volumes; run it with sudo",
+        ));
+    }
+    Ok(())
+}
+
+async fn find_rival(own: &ContainerSettings) -> Result<Option<String>> {
+    let own = own.clone();
+    warn_if_hung("the settings of running kubelets", spawn_blocking(move || Ok(rivals::find(Path::new("/"), &own))))
+        .await
+}
+
+async fn connect(
+    settings: &Settings,
+    own: &ContainerSettings,
+    name: &NodeName,
+) -> Result<(Containers, OwnershipRecord)> {
+    let containers = Containers::connect(own.clone()).await?;
+    let record = OwnershipRecord::new(&settings.state_dir, name, &own.runtime_socket);
+    let (pods, take_over) = (containers.pods_found(), settings.policy.take_over);
+    let checked = spawn_blocking(move || record.check(&pods, take_over).map(|()| record));
+    Ok((containers, warn_if_hung("the state directory", checked).await?))
+}
