@@ -4,7 +4,11 @@ mod client;
 mod grpc;
 mod messages;
 mod schema;
+#[cfg(test)]
+pub mod scripted;
 mod socket;
+#[cfg(test)]
+mod tests;
 
 pub use self::client::Client;
 pub use self::grpc::{Error, unary};
