@@ -9,7 +9,7 @@ use nodeling_model::lifecycle::Defect;
 use super::state::Sandbox;
 use super::{PodInputs, PodWorker};
 use crate::config::{ContainerRequest, labels};
-use crate::images::{ImageRequest, PullBackOff};
+use crate::images::ImageRequest;
 use crate::pod::{Waiting, WholePod};
 use crate::probes::Target;
 use crate::retry::Retry;
@@ -37,12 +37,12 @@ enum Failure {
 impl PodWorker {
     /// Goes on until the container has run, the pod is to stop, or its sandbox has died.
     pub(super) async fn start_container(self: Arc<Self>, next: NextRun) {
-        let (mut retry, mut pulls) = (Retry::default(), PullBackOff::default());
+        let mut retry = Retry::default();
         while let Ok(turn) = self.unless_abandoned(&next, self.turn.lock()).await {
             let inputs = self.inputs();
             let (mut specs, mut objects) = (self.pod.subscribe(), inputs.objects.changes());
             objects.mark_unchanged();
-            let (waiting, pause) = match Box::pin(self.try_start(&next, &inputs, &mut pulls)).await {
+            let (waiting, pause) = match Box::pin(self.try_start(&next, &inputs)).await {
                 Ok(run) => return self.finish_start(&next, run).await,
                 Err(Failure::Abandoned) => break,
                 Err(Failure::Waiting(waiting, pause)) => (Some(waiting), pause.unwrap_or_else(|| retry.next_pause())),
@@ -80,12 +80,7 @@ impl PodWorker {
         Failure::Waiting(Waiting { reason, message: message.to_owned() }, None)
     }
 
-    async fn try_start(
-        &self,
-        next: &NextRun,
-        inputs: &PodInputs,
-        pulls: &mut PullBackOff,
-    ) -> Result<ContainerRun, Failure> {
+    async fn try_start(&self, next: &NextRun, inputs: &PodInputs) -> Result<ContainerRun, Failure> {
         let (client, pod) = (&self.dependencies().cri, self.pod());
         let name = &pod.container(next.index).name;
         let left = self.left_by_earlier_attempt(next, &pod).await;
@@ -93,7 +88,7 @@ impl PodWorker {
             Some(status) if status.state() == cri::ContainerState::Created => status.id,
             Some(status) => return Ok(self.adopt(next, &pod, status).await),
             None => {
-                let id = self.create_container(next, &pod, inputs, pulls).await?;
+                let id = self.create_container(next, &pod, inputs).await?;
                 self.record(pod.normal(next.index, "Created", format!("Created container: {name}")));
                 id
             }
@@ -136,20 +131,14 @@ impl PodWorker {
         Ok(None)
     }
 
-    async fn create_container(
-        &self,
-        next: &NextRun,
-        pod: &WholePod,
-        inputs: &PodInputs,
-        pulls: &mut PullBackOff,
-    ) -> Result<String, Failure> {
+    async fn create_container(&self, next: &NextRun, pod: &WholePod, inputs: &PodInputs) -> Result<String, Failure> {
         let (dependencies, &NextRun { index, restart_count, .. }) = (self.dependencies(), next);
         self.unless_abandoned(next, inputs.volumes.ready()).await?;
         let bad_config = |message: String| self.failed(next, CONFIG_ERROR, &message);
         let sandbox = config::sandbox(dependencies, pod, next.sandbox.attempt).await.map_err(bad_config)?;
-        let handler = dependencies.cluster.runtime_handler(pod).await.unwrap_or_default();
-        let image = ImageRequest { pod, index, sandbox: &sandbox, runtime_handler: &handler, objects: &inputs.objects };
-        let image_ref = self.unless_abandoned(next, self.shared.images.ensure(&image, pulls)).await?;
+
+        let image = ImageRequest { pod, index, sandbox: &sandbox, objects: &inputs.objects };
+        let image_ref = self.unless_abandoned(next, self.shared.images.ensure(&image)).await?;
         let image_ref = image_ref.map_err(|failure| Failure::Waiting(failure.waiting, Some(failure.retry_after)))?;
         let (pod_ips, target) = {
             let state = self.state.borrow();
