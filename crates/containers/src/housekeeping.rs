@@ -10,6 +10,7 @@ use nodeling_agent::apiserver::ThrottledErrorLog;
 use nodeling_model::text::printable;
 
 use crate::config::labels;
+use crate::dependencies::Dependencies;
 use crate::files::Paths;
 use crate::retry::Retry;
 use crate::shared::Shared;
@@ -54,20 +55,25 @@ async fn round(shared: &Arc<Shared>) -> Result<(), garbage::Error> {
         let Ok(removing) = claim.try_lock_owned() else { continue };
         let dependencies = shared.dependencies.clone();
         tokio::spawn(async move {
-            let removal = async {
-                garbage::stop_orphan(&dependencies.cri, &uid).await?;
-                garbage::remove_pod(&dependencies, &uid).await
-            };
-            match removal.await {
-                Ok(()) => tracing::debug!("removed what was left of the pod {}", printable(&uid)),
-                Err(error) => {
-                    tracing::warn!("{}", printable(&format!("cannot yet remove the orphaned pod {uid}: {error}")))
-                }
-            }
+            remove_orphan(&dependencies, &uid).await;
             drop(removing);
         });
     }
     Ok(())
+}
+
+async fn remove_orphan(dependencies: &Dependencies, uid: &str) {
+    let mut retry = Retry::default();
+    let attempt = || async {
+        garbage::stop_orphan(&dependencies.cri, uid).await?;
+        garbage::remove_pod(dependencies, uid).await
+    };
+    while let Err(error) = attempt().await {
+        if !retry.pause_unless_spent().await {
+            return tracing::warn!("{}", printable(&format!("cannot yet remove the orphaned pod {uid}: {error}")));
+        }
+    }
+    tracing::debug!("removed what was left of the pod {}", printable(uid));
 }
 
 /// Removes the links to logs whose directory has gone, and returns the UIDs of the pods that have files.

@@ -9,6 +9,8 @@ pub mod cri;
 pub mod dependencies;
 pub mod downward;
 pub mod expansion;
+#[cfg(test)]
+mod fault_tests;
 pub mod files;
 mod garbage;
 pub mod hooks;

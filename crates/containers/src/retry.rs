@@ -24,4 +24,13 @@ impl Retry {
     pub async fn pause(&mut self) {
         tokio::time::sleep(self.next_pause()).await;
     }
+
+    /// For work that the housekeeping takes over if it keeps failing. False once it is time for that.
+    pub async fn pause_unless_spent(&mut self) -> bool {
+        let is_spent = self.0 == LONGEST;
+        if !is_spent {
+            self.pause().await;
+        }
+        !is_spent
+    }
 }

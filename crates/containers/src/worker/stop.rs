@@ -174,9 +174,14 @@ impl PodWorker {
                 .for_each(|it| self.apply(it));
             let _ = changes.changed().await;
         }
-        if let Err(error) = garbage::remove_pod(self.dependencies(), &summary.uid).await {
+        let mut retry = Retry::default();
+        while let Err(error) = garbage::remove_pod(self.dependencies(), &summary.uid).await {
+            if retry.pause_unless_spent().await {
+                continue;
+            }
             // It is an orphan from here on, so the housekeeping tries again.
             tracing::warn!("{}", printable(&format!("cannot yet remove the pod {}: {error}", summary.describe())));
+            break;
         }
         drop(removing);
     }
