@@ -13,6 +13,7 @@ use super::limits::PullLimits;
 use super::reference::Reference;
 use crate::cluster::PodObjects;
 use crate::dependencies::Dependencies;
+use crate::downward::go_quoted;
 use crate::pod::{Waiting, WholePod};
 use crate::{cri, files};
 
@@ -63,7 +64,7 @@ impl ImageManager {
         let container = request.pod.container(request.index);
         let image = container.image.as_deref().unwrap_or_default();
         let policy = container.image_pull_policy.as_deref();
-        let quoted = format!("{image:?}");
+        let quoted = go_quoted(image);
         let refuse = |event, reason, message: String, retry_after| {
             self.warning(request, event, message.clone());
             failure(reason, message, retry_after)
