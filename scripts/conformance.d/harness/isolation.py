@@ -44,14 +44,22 @@ def require_packages() -> None:
         raise Failure(f"pods need more packages; apt-get install {' '.join(missing)}")
 
 
+def read_words(path: Path) -> list[str]:
+    return path.read_text().split()
+
+
 def parent_cgroups() -> list[Path]:
     """In each hierarchy, the group under which a host's own is made."""
     places = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
     if (CGROUPS / "cgroup.controllers").exists():
         # A group that holds processes cannot hand controllers down, so the nearest one that does is used.
         own = CGROUPS / places[""].lstrip("/")
+        if os.environ.pop("CONFORMANCE_DELEGATED", None):
+            (own / "harness").mkdir()
+            (own / "harness/cgroup.procs").write_text("0")
+            (own / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in read_words(own / "cgroup.controllers")))
         for group in (own, *own.parents):
-            if group.is_relative_to(CGROUPS) and CONTROLLERS <= set((group / "cgroup.subtree_control").read_text().split()):
+            if group.is_relative_to(CGROUPS) and CONTROLLERS <= set(read_words(group / "cgroup.subtree_control")):
                 return [group]
         wanted = " ".join(f"+{name}" for name in sorted(CONTROLLERS))
         raise Failure(f"no cgroup hands down the controllers that pods need; echo {wanted} >{CGROUPS}/cgroup.subtree_control")

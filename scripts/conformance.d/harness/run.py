@@ -99,7 +99,7 @@ class Run:
                     return versions[index]
             self.host.require_agent()
             self.host.pods.wait_for_more(uid, len(versions), 1)
-        raise Failure(f"gave up waiting for {name}: {getattr(until, '__qualname__', until)}")
+        raise Failure(f"gave up waiting for the pod {name!r}")
 
     def wait_gone(self, name: str = "pod") -> Object:
         """The pod as it last was."""

@@ -12,6 +12,7 @@ import time
 import traceback
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TextIO
 
 from .api import Object
@@ -31,7 +32,9 @@ def attempt(host: Host, scenario: Scenario) -> Object:
     try:
         return {"observed": normalise(scenario.act(run), run.namespace)}
     except Failure as failure:
-        return {"error": f"{failure}\n{run.describe()}"}
+        lines = [f"at line {frame.lineno}: {frame.line}" for frame in traceback.extract_tb(failure.__traceback__)
+                 if Path(frame.filename).parent.name == "scenarios"]
+        return {"error": "\n".join([str(failure), *lines, run.describe()])}
     finally:
         run.delete_pods()
 
