@@ -45,6 +45,8 @@ enum Command {
     Explain(Box<explain::Args>),
     #[command(hide = true)]
     Manual(Box<manual::Args>),
+    #[command(hide = true, name = nodeling_simulator::sandbox::NODE_SUBCOMMAND)]
+    SandboxNode(sandbox::NodeRoleArgs),
 }
 
 impl Command {
@@ -59,6 +61,7 @@ impl Command {
             Self::Plan(args) => plan::execute(*args),
             Self::Explain(args) => explain::execute(*args),
             Self::Manual(args) => manual::execute(*args),
+            Self::SandboxNode(args) => sandbox::execute_node_role(&args),
         }
     }
 }

@@ -123,6 +123,16 @@ fn a_start_that_is_stopped_or_times_out_leaves_nothing() {
 }
 
 #[test]
+fn all_that_real_containers_lack_is_named_at_once() {
+    let scratch = TempDir::new().unwrap();
+    let mut command = sandbox(&scratch, &["--runtime=cri"]);
+    command.env("PATH", scratch.path()).env("TMPDIR", scratch.path().join("absent"));
+    let outcome = command.outcome().exits(2).says("ctr").says("apt-get install containerd").says("set TMPDIR");
+    assert_eq!(outcome.stderr.contains("needs root; run it with sudo"), !nix::unistd::geteuid().is_root());
+    assert_eq!(leftovers(&scratch), [""; 0]);
+}
+
+#[test]
 fn bad_input_is_refused_before_anything_starts() {
     let (scratch, own) = (TempDir::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
     let precious = "clusters: [{name: production, cluster: {}}]";
@@ -130,6 +140,15 @@ fn bad_input_is_refused_before_anything_starts() {
     for (args, complaint) in [
         (&["--kube-reserved=memory=1GB"][..], "--kube-reserved"),
         (&["--runtime=docker"], "--runtime"),
+        (&["--runtime=cri", "--nodes=2"], "--runtime cri runs containers on this host"),
+        (&["--runtime=cri", "--node-ip=127.0.0.1"], "--node-ip: with --runtime cri"),
+        (&["--runtime=cri", "--root-dir=/"], "--root-dir: with --runtime cri"),
+        (&["--runtime=cri", "--host-capture", &repo("examples/host.toml")], "--host-capture"),
+        (&["--runtime=cri", "--image-archive=/nonexistent.tar"], "cannot load /nonexistent.tar"),
+        (&["--runtime=cri", "--image-archive=/"], "it is a directory"),
+        (&["--seccomp-default"], "add --runtime cri"),
+        (&["--image-archive=/dev/null"], "add --runtime cri"),
+        (&["--image-archive=/dev/null", "--nodes=2"], "--image-archive"),
         (&["--kubernetes-version=1.20"], "too old"),
         (&["--timeout=soon"], "not a duration"),
         (&["--nodes=many"], "--nodes"),

@@ -21,6 +21,7 @@ const EXAMPLES: &str = "\
 Examples:
   nodeling sandbox
   nodeling sandbox --kube-reserved=cpu=200m,memory=512Mi -- kubectl describe nodes
+  sudo nodeling sandbox --runtime cri --image-archive app.tar -- bash
   nodeling sandbox --nodes 100 --capacity cpu=4,memory=32Gi -- go test ./e2e
   nodeling sandbox --fleet examples/fleet.toml --kubernetes-version 1.29 -- bash";
 
@@ -62,6 +63,17 @@ pub struct Args {
     nodes: NodeFlags,
 }
 
+/// A part of the node of `nodeling sandbox --runtime cri`, which starts it
+#[derive(clap::Args)]
+pub struct NodeRoleArgs {
+    role: String,
+    path: Option<PathBuf>,
+}
+
+pub fn execute_node_role(args: &NodeRoleArgs) -> Result<ExitCode> {
+    sandbox::run_node_role(&args.role, args.path.as_deref())
+}
+
 impl Args {
     fn builder(&self) -> Builder {
         let mut builder = Sandbox::builder().timeout(self.timeout);
@@ -94,8 +106,8 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     block_on(sandbox::run(options, |cluster| {
         if has_command {
             // Standard output belongs to the command.
-            let summary = cluster.summary.clone();
-            write_with_timeout(move || output::note(&summary));
+            let lines = [std::slice::from_ref(&cluster.summary), &cluster.notes].concat();
+            write_with_timeout(move || lines.iter().for_each(|line| output::note(line)));
             Ok(())
         } else {
             let text = instructions(cluster);
@@ -108,9 +120,13 @@ pub fn execute(args: Args) -> Result<ExitCode> {
 fn instructions(cluster: &ClusterInfo) -> String {
     let [kubeconfig, kubectl_dir] =
         [&cluster.kubeconfig, &cluster.kubectl_dir].map(|path| shell_word(&path.to_string_lossy()));
+    let comments = [&cluster.summary].into_iter().chain(&cluster.notes).map(|line| format!("# {}\n", printable(line)));
+    let exports =
+        cluster.env.iter().map(|(name, value)| format!("export {name}={}\n", shell_word(&value.to_string_lossy())));
     format!(
-        "# {}\n# Ctrl-C removes it all. To use the cluster and its kubectl from another shell:\n\
-         export KUBECONFIG={kubeconfig}\nexport PATH={kubectl_dir}:\"$PATH\"\n",
-        printable(&cluster.summary)
+        "{}# Ctrl-C removes it all. To use the cluster and its kubectl from another shell:\n\
+         export KUBECONFIG={kubeconfig}\nexport PATH={kubectl_dir}:\"$PATH\"\n{}",
+        comments.collect::<String>(),
+        exports.collect::<String>()
     )
 }

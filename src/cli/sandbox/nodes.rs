@@ -1,5 +1,7 @@
 //! The flags that describe the sandbox's nodes.
 
+use std::path::PathBuf;
+
 use clap::ValueHint;
 use nodeling_agent::error::{Error, Result};
 use nodeling_agent::host_node;
@@ -22,7 +24,7 @@ impl Selection for SandboxSettings {
             LocalStorageCapacityIsolation, ExtendedResources, Profile, Instance, EvictionHard, EvictionSoft,
             EvictionSoftGracePeriod, EvictionMinimumReclaim, EvictionTransitionPeriod, EvictionMaxPodGracePeriod,
             LeaseDuration, StatusUpdateFrequency, StatusReportFrequency, RootDir, ImagefsDir, HostRoot, HostCapture,
-            Verbosity,
+            Verbosity, ClusterDns, ClusterDomain, AllowedUnsafeSysctls, SeccompDefault,
         ]
     };
 }
@@ -48,9 +50,13 @@ pub struct NodeFlags {
     /// Register the simulated nodes that this fleet file describes, instead of this host
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     fleet: Option<String>,
-    /// With none, pods stay Pending. With simulated, they are reported as Running, though no container starts [default: simulated]
-    #[arg(long, value_name = "none|simulated")]
+    /// With none, pods stay Pending. With simulated, they are reported as Running, though no container starts. With
+    /// cri, they run in a containerd and a network of the sandbox's own, which needs root [default: simulated]
+    #[arg(long, value_name = "none|simulated|cri")]
     runtime: Option<String>,
+    /// With --runtime cri: load the images in this file, which is from docker save or an OCI archive. May be repeated
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with_all = ["nodes", "fleet"])]
+    image_archive: Vec<PathBuf>,
     /// Taint and label the nodes so that pods and load balancers avoid them [default: false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     guard_taint: Option<String>,
@@ -79,7 +85,7 @@ impl NodeFlags {
         }
         args.push(format!("--healthz-port={}", self.healthz_port.as_deref().unwrap_or("0")));
         if self.nodes.is_none() && self.fleet.is_none() {
-            Nodes::host(args, |args| host_node::load(parse::<SettingsFlags>(args)?.layer()))
+            Nodes::host(args, self.image_archive.clone(), |args| host_node::load(parse::<SettingsFlags>(args)?.layer()))
         } else {
             Nodes::fleet(args, |args| parse::<fleet::Args>(args)?.node_count())
         }

@@ -20,6 +20,8 @@ pub struct Builder {
     version: Option<String>,
     pub(super) controllers: bool,
     pub(super) arguments: BTreeMap<Component, Vec<String>>,
+    /// Those that the nodes need. Unlike the user's, they are not blamed when a component stops.
+    pub(super) own_arguments: BTreeMap<Component, Vec<String>>,
     pub(super) log_dir: Option<PathBuf>,
     pub(super) timeout: Duration,
     pub(super) announce: bool,
@@ -32,6 +34,7 @@ impl Default for Builder {
             version: None,
             controllers: true,
             arguments: BTreeMap::new(),
+            own_arguments: BTreeMap::new(),
             log_dir: None,
             timeout: Duration::from_secs(300),
             announce: false,
@@ -70,6 +73,11 @@ impl Builder {
     /// How long starting may take, downloads aside. The default is five minutes.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
+        self
+    }
+
+    pub(super) fn own_args(mut self, component: Component, arguments: impl IntoIterator<Item = String>) -> Self {
+        self.own_arguments.entry(component).or_default().extend(arguments);
         self
     }
 

@@ -12,6 +12,7 @@ use nodeling_agent::apiserver::Api;
 use nodeling_agent::error::{Error, Result};
 use nodeling_agent::signals::Stop;
 
+use super::cri_node::CriNode;
 use super::exported_kubeconfig::ExportedKubeconfig;
 use super::node_agent::NodeAgent;
 use super::user_command::{UserCommand, killed_by};
@@ -31,8 +32,12 @@ pub struct RunOptions {
 pub struct ClusterInfo {
     /// One line with the version, the address and the nodes.
     pub summary: String,
+    /// What else the user needs to know, one line each.
+    pub notes: Vec<String>,
     pub kubeconfig: PathBuf,
     pub kubectl_dir: PathBuf,
+    /// Variables that lead other tools to the cluster.
+    pub env: Vec<(&'static str, OsString)>,
 }
 
 /// Runs a cluster, and removes it before returning. `on_ready` is called before the command starts.
@@ -57,11 +62,14 @@ pub async fn run(options: RunOptions, on_ready: impl FnOnce(&ClusterInfo) -> Res
         Some(exported) => exported.write(cluster.sandbox.kubeconfig())?,
         None => cluster.sandbox.kubeconfig(),
     };
-    on_ready(&ClusterInfo {
+    let info = ClusterInfo {
         summary: cluster.summary.clone(),
+        notes: cluster.cri_node.iter().flat_map(CriNode::notes).cloned().collect(),
         kubeconfig: kubeconfig.to_owned(),
         kubectl_dir: cluster.sandbox.kubectl_dir(),
-    })?;
+        env: cluster.cri_node.iter().flat_map(CriNode::env).collect(),
+    };
+    on_ready(&info)?;
 
     let Some((program, arguments)) = command.split_first() else {
         return tokio::select! {
@@ -69,7 +77,7 @@ pub async fn run(options: RunOptions, on_ready: impl FnOnce(&ClusterInfo) -> Res
             _ = signals.asked() => Ok(ExitCode::SUCCESS),
         };
     };
-    let mut running = UserCommand::start(program, arguments, &cluster.sandbox)?;
+    let mut running = UserCommand::start(program, arguments, &cluster.sandbox, &info.env)?;
     tokio::select! {
         status = running.wait(&mut signals) => status,
         error = cluster.serve(&api) => running.stop(Signal::SIGTERM).await.and(Err(error)),
@@ -79,21 +87,38 @@ pub async fn run(options: RunOptions, on_ready: impl FnOnce(&ClusterInfo) -> Res
 struct Cluster {
     /// First, so that it is dropped first and logs no errors about a control plane that has gone.
     agent: NodeAgent,
+    cri_node: Option<CriNode>,
     sandbox: Sandbox,
     summary: String,
 }
 
 impl Cluster {
     fn start(builder: Builder, nodes: &Nodes) -> Result<Self> {
-        let sandbox = builder.announced().start()?;
-        let mut agent = NodeAgent::start(&sandbox, nodes.command(&sandbox)?)?;
+        let (sandbox, cri_node, mut agent);
+        if let Some((node, options)) = nodes.with_containers() {
+            let mut created = CriNode::create(options)?;
+            sandbox = created.connect_api_server(builder)?.announced().start()?;
+            agent = created.start(options, &sandbox, node, nodes.args())?;
+            cri_node = Some(created);
+        } else {
+            sandbox = builder.announced().start()?;
+            agent = NodeAgent::start(&sandbox, nodes.command(&sandbox)?)?;
+            cri_node = None;
+        }
         agent.wait_until_schedulable(&sandbox, nodes.count())?;
         let summary = format!("Kubernetes {} at {}, with {}", sandbox.version(), sandbox.url(), nodes.summary());
-        Ok(Self { agent, sandbox, summary })
+        Ok(Self { agent, cri_node, sandbox, summary })
     }
 
-    /// Provisions volumes until one of the cluster's processes exits.
+    /// Provisions volumes, and relays to registries, until one of the cluster's processes exits.
     async fn serve(&mut self, api: &Api) -> Error {
+        let storage = self.cri_node.as_ref().map(CriNode::storage);
+        let registries = async {
+            match &self.cri_node {
+                Some(node) => node.relay_local_registries(api).await,
+                None => std::future::pending().await,
+            }
+        };
         let process_exit = async {
             loop {
                 tokio::time::sleep(PROCESS_CHECK_INTERVAL).await;
@@ -104,7 +129,8 @@ impl Cluster {
         };
         tokio::select! {
             error = process_exit => error,
-            never = volumes::provision(api) => match never {},
+            never = volumes::provision(api, storage.as_ref()) => match never {},
+            never = registries => match never {},
         }
     }
 }

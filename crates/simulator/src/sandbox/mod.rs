@@ -4,6 +4,7 @@ mod builder;
 mod client;
 mod cluster;
 mod component;
+mod cri_node;
 mod deadline;
 mod exported_kubeconfig;
 mod install;
@@ -28,6 +29,7 @@ pub use builder::Builder;
 pub use client::Response;
 pub use cluster::{ClusterInfo, RunOptions, run};
 pub use component::Component;
+pub use cri_node::{SUBCOMMAND as NODE_SUBCOMMAND, run_role as run_node_role};
 use deadline::Deadline;
 use nodeling_agent::error::{Error, Result};
 use nodeling_agent::output::write_with_timeout;
@@ -220,11 +222,11 @@ impl Sandbox {
         self.options.log_dir.as_deref().unwrap_or(self.dir()).join(format!("{name}.log"))
     }
 
-    /// Starts a process that ends with the sandbox, and adds its output to `NAME.log`.
+    /// Starts a process, and adds its output to `NAME.log`.
     pub(crate) fn spawn_logged(&self, name: &str, command: &mut Command) -> Result<Child> {
         let path = self.log_path(name);
         let open = || OpenOptions::new().create(true).append(true).open(&path).map_err(cannot("write", &path));
-        self.tie(command).stdin(Stdio::null()).stdout(open()?).stderr(open()?);
+        command.stdin(Stdio::null()).stdout(open()?).stderr(open()?);
         command.spawn().map_err(cannot("run", Path::new(command.get_program())))
     }
 
@@ -233,8 +235,9 @@ impl Sandbox {
         // The user's variables could configure etcd, or point the others at a proxy or another cluster. Only Go's are kept.
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"GO")));
         command.current_dir(self.dir()).args(component.arguments(self.port.number(), self.options.controllers));
+        command.args(self.options.own_arguments.get(&component).into_iter().flatten());
         command.args(self.options.arguments.get(&component).into_iter().flatten());
-        let process = self.spawn_logged(component.program(), &mut command)?;
+        let process = self.spawn_logged(component.program(), self.tie(&mut command))?;
         self.processes().insert(component, process);
         Ok(())
     }

@@ -15,21 +15,39 @@ use serde::Deserialize;
 
 use super::{Sandbox, kill_and_wait, log_tail, progress};
 
+/// The exit status of a node with containers whose containerd stopped. The agent never exits with it.
+pub const CONTAINERD_STOPPED: u8 = 4;
+
 pub struct NodeAgent {
     process: Child,
     log: PathBuf,
+    containerd_log: PathBuf,
 }
 
 impl NodeAgent {
     pub fn start(sandbox: &Sandbox, mut command: Command) -> Result<Self> {
+        sandbox.tie(&mut command);
+        Self::start_untied(sandbox, command)
+    }
+
+    /// For a process that something else ends if the sandbox is killed.
+    pub fn start_untied(sandbox: &Sandbox, mut command: Command) -> Result<Self> {
         for inherited in ["NOTIFY_SOCKET", "JOURNAL_STREAM"] {
             command.env_remove(inherited);
         }
-        Ok(Self { process: sandbox.spawn_logged("nodeling", &mut command)?, log: sandbox.log_path("nodeling") })
+        let process = sandbox.spawn_logged("nodeling", &mut command)?;
+        Ok(Self { process, log: sandbox.log_path("nodeling"), containerd_log: sandbox.log_path("containerd") })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
     }
 
     pub fn check_running(&mut self) -> Result<()> {
         let Ok(Some(status)) = self.process.try_wait() else { return Ok(()) };
+        if status.code() == Some(CONTAINERD_STOPPED.into()) {
+            return Err(Error::runtime(format!("containerd stopped:\n{}", log_tail(&self.containerd_log))));
+        }
         let report = format!("the node agent stopped ({status}):\n{}", log_tail(&self.log));
         Err(if status.code() == Some(2) { Error::input(report) } else { Error::runtime(report) })
     }

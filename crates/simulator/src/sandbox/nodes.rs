@@ -1,20 +1,25 @@
 //! The sandbox's nodes, as the arguments of a `nodeling run` or `nodeling fleet` child process.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nodeling_agent::error::{Error, Result};
 use nodeling_agent::host_node::HostNode;
 use nodeling_agent::settings::{Key, Origin};
+use nodeling_model::policy::RuntimeKind;
 use nodeling_model::resources::{CPU, MEMORY, PODS, readable};
 use nodeling_model::signal::Pressure;
 use nodeling_model::text::counted;
 
 use super::Sandbox;
+use super::cri_node::{CriOptions, POD_LOGS_DIR};
 
 /// Nodes whose settings have been validated, with the sandbox's defaults filled in.
 pub struct Nodes {
     args: Vec<String>,
     kind: NodeSource,
+    /// With `--runtime cri`.
+    cri: Option<CriOptions>,
     warnings: Vec<String>,
 }
 
@@ -25,22 +30,35 @@ enum NodeSource {
 
 impl Nodes {
     /// This host as the only node. `load` reads the host with the given arguments of `run`.
-    pub fn host(mut args: Vec<String>, load: impl Fn(&[String]) -> Result<HostNode>) -> Result<Self> {
-        let load = |args: &[String]| {
-            let node = load(args)?;
-            match node.machine.addresses.missing() {
-                Some(why) => Err(Error::runtime(format!("{why}; change --node-ip, or leave it out"))),
-                None => Ok(node),
+    pub fn host(
+        mut args: Vec<String>,
+        image_archives: Vec<PathBuf>,
+        load: impl Fn(&[String]) -> Result<HostNode>,
+    ) -> Result<Self> {
+        let loaded = load(&args);
+        let (node, cri) = match loaded {
+            Ok(node) if node.settings.policy.runtime == RuntimeKind::Cri => {
+                refuse_host_settings(&node, &args)?;
+                let cri = CriOptions::check(image_archives)?;
+                // The node's own address and directories do not exist yet. They will be on this filesystem.
+                let dir = std::env::temp_dir().display().to_string();
+                let stand_ins =
+                    ["--node-ip=127.0.0.1".into(), format!("--root-dir={dir}"), format!("--imagefs-dir={dir}")];
+                (load(&[&args[..], &stand_ins].concat())?, Some(cri))
             }
+            Ok(_) if !image_archives.is_empty() => return Err(needs_containers("image-archive")),
+            loaded => match loaded.and_then(with_address) {
+                // A machine without a network has no address to offer, and needs none here.
+                Err(error) if !has_flag(&args, "--node-ip=") => {
+                    args.push("--node-ip=127.0.0.1".to_owned());
+                    (load(&args).and_then(with_address).map_err(|_| error)?, None)
+                }
+                outcome => (outcome?, None),
+            },
         };
-        let node = match load(&args) {
-            // A machine without a network has no address to offer, and needs none here.
-            Err(error) if !has_flag(&args, "--node-ip=") => {
-                args.push("--node-ip=127.0.0.1".to_owned());
-                load(&args).map_err(|_| error)?
-            }
-            outcome => outcome?,
-        };
+        if cri.is_none() {
+            refuse_container_flags(&args)?;
+        }
         let mut warnings: Vec<_> = node.resolved.diagnostics.iter().map(ToString::to_string).collect();
         for (key, value) in [(Key::Runtime, "simulated"), (Key::GuardTaint, "false")] {
             if node.resolved.origin(key) == Origin::Default {
@@ -59,22 +77,40 @@ impl Nodes {
                 args.push(format!("--eviction-hard={}", others.join(",")));
             }
         }
-        Ok(Self { args, kind: NodeSource::Host(Box::new(node)), warnings })
+        Ok(Self { args, kind: NodeSource::Host(Box::new(node)), cri, warnings })
     }
 
     /// Simulated nodes. `count` validates the given arguments of `fleet`, and returns how many nodes they describe.
     pub fn fleet(mut args: Vec<String>, count: impl FnOnce(&[String]) -> Result<usize>) -> Result<Self> {
+        if has_flag(&args, "--runtime=cri") {
+            return Err(Error::input(
+                "--runtime cri runs containers on this host, which is not registered with --nodes or --fleet; remove one of the flags",
+            ));
+        }
+        refuse_container_flags(&args)?;
         // A fleet always simulates pods, and has no such flag.
         args.retain(|arg| arg != "--runtime=simulated");
         if !has_flag(&args, "--guard-taint=") {
             args.push("--guard-taint=false".to_owned());
         }
-        Ok(Self { kind: NodeSource::Fleet { count: count(&args)? }, args, warnings: Vec::new() })
+        Ok(Self { kind: NodeSource::Fleet { count: count(&args)? }, args, cri: None, warnings: Vec::new() })
     }
 
     /// What the user should know about these settings before the cluster starts.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    /// The node, if it runs real containers.
+    pub(super) fn with_containers(&self) -> Option<(&HostNode, &CriOptions)> {
+        match &self.kind {
+            NodeSource::Host(node) => Some((node, self.cri.as_ref()?)),
+            NodeSource::Fleet { .. } => None,
+        }
+    }
+
+    pub(super) fn args(&self) -> &[String] {
+        &self.args
     }
 
     pub(super) fn command(&self, sandbox: &Sandbox) -> Result<Command> {
@@ -110,6 +146,40 @@ impl Nodes {
             }
         }
     }
+}
+
+fn with_address(node: HostNode) -> Result<HostNode> {
+    match node.machine.addresses.missing() {
+        Some(why) => Err(Error::runtime(format!("{why}; change --node-ip, or leave it out"))),
+        None => Ok(node),
+    }
+}
+
+/// A config file may be a real node's, so what it says of addresses and directories is overridden instead.
+fn refuse_host_settings(node: &HostNode, args: &[String]) -> Result<()> {
+    let is_flag = |key: Key| has_flag(args, &format!("--{}=", key.name()));
+    let is_set = |key| node.resolved.origin(key) != Origin::Default;
+    let (key, why) = if is_flag(Key::NodeIp) {
+        (Key::NodeIp, "has a network of its own; leave this out")
+    } else if let Some(key) = [Key::RootDir, Key::ImagefsDir].into_iter().find(|key| is_flag(*key)) {
+        (key, "keeps its files in a temporary directory; leave this out, and set TMPDIR to choose the disk")
+    } else if let Some(key) = [Key::HostRoot, Key::HostCapture].into_iter().find(|key| is_set(*key)) {
+        (key, "runs containers on this host, and must measure it; leave this out")
+    } else if node.settings.containers.as_ref().is_some_and(|it| it.pod_logs_dir != Path::new(POD_LOGS_DIR)) {
+        (Key::PodLogsDir, "has a log directory of its own; leave this out")
+    } else {
+        return Ok(());
+    };
+    Err(Error::input(format!("{}: with --runtime cri, the sandbox's node {why}", node.resolved.origin(key))))
+}
+
+fn refuse_container_flags(args: &[String]) -> Result<()> {
+    let mut names = Key::WITH_CONTAINERS.iter().filter(|key| key.is_for_containers()).map(|key| key.name());
+    names.find(|name| has_flag(args, &format!("--{name}="))).map_or(Ok(()), |name| Err(needs_containers(name)))
+}
+
+fn needs_containers(flag: &str) -> Error {
+    Error::input(format!("--{flag} applies only to real containers; add --runtime cri, or leave it out"))
 }
 
 fn has_flag(args: &[String], prefix: &str) -> bool {

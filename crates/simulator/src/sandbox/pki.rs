@@ -20,7 +20,8 @@ pub const ACCOUNT_KEY: &str = "service-accounts.key";
 pub const ACCOUNT_PUBLIC_KEY: &str = "service-accounts.pub";
 
 pub const CLUSTER_NAME: &str = "nodeling-sandbox";
-const SERVER_NAMES: [&str; 4] = ["127.0.0.1", "::1", "localhost", "kubernetes.default.svc"];
+/// The last is the address of the `kubernetes` Service.
+const SERVER_NAMES: [&str; 5] = ["127.0.0.1", "::1", "localhost", "kubernetes.default.svc", "10.96.0.1"];
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 

@@ -20,9 +20,9 @@ const GRACE_PERIOD: Duration = Duration::from_secs(10);
 pub struct UserCommand(Child);
 
 impl UserCommand {
-    pub fn start(program: &OsStr, arguments: &[OsString], sandbox: &Sandbox) -> Result<Self> {
+    pub fn start(program: &OsStr, arguments: &[OsString], sandbox: &Sandbox, env: &[(&str, OsString)]) -> Result<Self> {
         let mut command = Command::new(program);
-        command.args(arguments).envs(sandbox.env());
+        command.args(arguments).envs(sandbox.env()).envs(env.iter().cloned());
         // At a terminal it must stay in the foreground, where Ctrl-C reaches its children too.
         if std::fs::File::open("/dev/tty").is_err() {
             sandbox.tie(command.as_std_mut());

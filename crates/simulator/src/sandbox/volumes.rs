@@ -1,6 +1,9 @@
-//! A default StorageClass, and a provisioner that gives each of its claims a volume with no storage behind it.
+//! A default StorageClass, and a provisioner that gives each of its claims a volume.
 
 use std::convert::Infallible;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use nodeling_agent::apiserver::{Api, ApiError, Backoff, Selector, ThrottledErrorLog, WatchEvent};
@@ -15,8 +18,14 @@ const VOLUMES: &str = "/api/v1/persistentvolumes";
 const STORAGE_PROVISIONER_ANNOTATION: &str = "volume.kubernetes.io/storage-provisioner";
 const PROVISIONED_BY_ANNOTATION: &str = "pv.kubernetes.io/provisioned-by";
 
+/// The directory that holds the volumes of a node with containers. Other nodes' volumes have no storage behind them.
+pub struct Storage {
+    pub on_host: PathBuf,
+    pub on_node: PathBuf,
+}
+
 enum Job {
-    Create(Value),
+    Create { name: String, volume: Value },
     Delete { name: String, uid: String },
 }
 
@@ -28,12 +37,12 @@ pub async fn create_default_class(api: &Api) -> Result<(), ApiError> {
     api.create::<IgnoredAny>(CLASSES, &class).await.map(drop)
 }
 
-pub async fn provision(api: &Api) -> Infallible {
+pub async fn provision(api: &Api, storage: Option<&Storage>) -> Infallible {
     let (queue, mut jobs) = mpsc::unbounded_channel();
     let all = Selector::default();
     let claims = api.list_watch(CLAIMS, &all, None, ThrottledErrorLog::new("watch claims"), |event| {
         if let WatchEvent::Apply(claim) = event
-            && let Some(job) = job_for_claim(claim)
+            && let Some(job) = job_for_claim(claim, storage)
         {
             let _ = queue.send(job);
         }
@@ -47,6 +56,9 @@ pub async fn provision(api: &Api) -> Infallible {
     });
     let work = async {
         while let Some(job) = jobs.recv().await {
+            if let Some(storage) = storage {
+                prepare_directory(storage, &job);
+            }
             run_job(api, &job).await;
         }
         std::future::pending().await
@@ -59,14 +71,16 @@ pub async fn provision(api: &Api) -> Infallible {
 }
 
 /// The controller manager annotates a claim once no existing volume fits it, and binds the one that we make.
-fn job_for_claim(claim: PersistentVolumeClaim) -> Option<Job> {
+fn job_for_claim(claim: PersistentVolumeClaim, storage: Option<&Storage>) -> Option<Job> {
     let (meta, spec) = (claim.metadata, claim.spec?);
     if meta.annotations?.get(STORAGE_PROVISIONER_ANNOTATION)? != PROVISIONER || spec.volume_name.is_some() {
         return None;
     }
     let uid = meta.uid?;
-    Some(Job::Create(json!({
-        "metadata": {"name": format!("pvc-{uid}"), "annotations": {PROVISIONED_BY_ANNOTATION: PROVISIONER}},
+    let name = format!("pvc-{uid}");
+    let path = storage.map_or_else(|| "/nonexistent".into(), |storage| storage.on_node.join(&name));
+    let volume = json!({
+        "metadata": {"name": name, "annotations": {PROVISIONED_BY_ANNOTATION: PROVISIONER}},
         "spec": {
             "claimRef": {"namespace": meta.namespace, "name": meta.name, "uid": uid},
             "capacity": {"storage": spec.resources?.requests?.get("storage")},
@@ -74,9 +88,10 @@ fn job_for_claim(claim: PersistentVolumeClaim) -> Option<Job> {
             "volumeMode": spec.volume_mode,
             "storageClassName": spec.storage_class_name,
             "persistentVolumeReclaimPolicy": "Delete",
-            "hostPath": {"path": "/nonexistent"},
+            "hostPath": {"path": path},
         },
-    })))
+    });
+    Some(Job::Create { name, volume })
 }
 
 fn job_for_volume(volume: PersistentVolume) -> Option<Job> {
@@ -89,12 +104,24 @@ fn job_for_volume(volume: PersistentVolume) -> Option<Job> {
     Some(Job::Delete { name: meta.name?, uid: meta.uid? })
 }
 
+/// A failure shows as the pod's, when it cannot use the directory.
+fn prepare_directory(storage: &Storage, job: &Job) {
+    let _ = match job {
+        Job::Create { name, .. } => {
+            let dir = storage.on_host.join(name);
+            // fsGroup does not apply to a host path, and the pod may run as any user.
+            fs::create_dir_all(&dir).and_then(|()| fs::set_permissions(&dir, Permissions::from_mode(0o777)))
+        }
+        Job::Delete { name, .. } => fs::remove_dir_all(storage.on_host.join(name)),
+    };
+}
+
 /// Retries only transient errors. Any other means that the job is already done, or that a policy forbids it.
 async fn run_job(api: &Api, job: &Job) {
     let mut backoff = Backoff::default();
     loop {
         let outcome = match job {
-            Job::Create(volume) => api.create::<IgnoredAny>(VOLUMES, volume).await.map(drop),
+            Job::Create { volume, .. } => api.create::<IgnoredAny>(VOLUMES, volume).await.map(drop),
             Job::Delete { name, uid } => api.delete(&format!("{VOLUMES}/{name}"), Some(uid)).await,
         };
         match outcome {

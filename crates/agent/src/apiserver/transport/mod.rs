@@ -10,14 +10,16 @@ mod verifier;
 use std::sync::Arc;
 
 use http::header::{AUTHORIZATION, HeaderValue, USER_AGENT};
+use http::uri::Authority;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
 pub use no_proxy::NoProxy;
 use proxy::Proxy;
 pub use proxy::config_from_kubeconfig;
-use tower::{BoxError, ServiceBuilder};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use crate::error::{Error, Result, with_causes};
 
@@ -51,6 +53,16 @@ pub(super) fn dialer(mut config: Config) -> Result<Dialer> {
         let service = ServiceBuilder::new().layer(&base).layer(&headers).map_err(BoxError::from).service(pool);
         Client::new(service, namespace.clone())
     }))
+}
+
+/// A stream of bytes to any TLS server, through the proxy that `HTTPS_PROXY` and `NO_PROXY` choose for it.
+pub async fn connect_as_environment_says(server: Authority) -> Result<impl AsyncRead + AsyncWrite + Unpin + Send> {
+    let mut config = Config::new(format!("https://{server}").parse().map_err(Error::input)?);
+    let connector = match Proxy::for_cluster(&config)? {
+        Some(proxy) => connector::through(proxy, &mut config, tls::provider())?,
+        None => connector::direct(),
+    };
+    connector.oneshot(config.cluster_url).await.map(TokioIo::new).map_err(|error| Error::runtime(with_causes(&*error)))
 }
 
 fn unusable(error: &(dyn std::error::Error + 'static)) -> Error {

@@ -16,10 +16,14 @@ use tower::BoxError;
 use super::proxy::{Protocol, Proxy};
 use super::verifier::{InsecureSkipVerify, Verifier};
 
+pub fn provider() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "the alternative needs a second crypto library")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 /// Without a certificate authority of its own, a cluster is verified by the system's.
 pub fn for_server(config: &Config) -> Result<ClientConfig, BoxError> {
-    #[expect(deprecated, reason = "the alternative needs a second crypto library")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = provider();
     let mut tls = trusting_nothing(provider.clone())?;
     if let (Some(certificate), Some(key)) =
         (&config.auth_info.client_certificate_data, &config.auth_info.client_key_data)
