@@ -11,11 +11,13 @@ use tokio::sync::watch;
 use crate::cluster::Cluster;
 use crate::cri;
 use crate::files::Paths;
+use crate::host::HostFacts;
 use crate::recorder::Recorder;
 
 pub struct Dependencies {
     pub settings: ContainerSettings,
     pub paths: Paths,
+    pub host: HostFacts,
     pub cri: cri::Client,
     pub cluster: Cluster,
     pub node: watch::Sender<Arc<NodeFacts>>,

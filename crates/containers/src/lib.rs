@@ -3,6 +3,7 @@
 //! The agent decides what a pod needs next, and [`CriRuntime`] carries that out on a thread of its own. So no call to the
 //! runtime, pull or mount can delay the heartbeat.
 
+pub mod cgroups;
 pub mod cluster;
 pub mod config;
 pub mod cri;
@@ -14,6 +15,7 @@ mod fault_tests;
 pub mod files;
 mod garbage;
 pub mod hooks;
+pub mod host;
 mod housekeeping;
 pub mod images;
 mod inventory;

@@ -8,6 +8,7 @@ use nodeling_model::event::{Event, InvolvedObject};
 use nodeling_model::names::Labels;
 use nodeling_model::pod::{Pod, PodMeta};
 use serde::{Deserialize, Deserializer, de};
+use serde_ignored::Path;
 use serde_json::value::RawValue;
 
 const SOURCE_ANNOTATION: &str = "kubernetes.io/config.source";
@@ -19,6 +20,8 @@ pub struct WholePod {
     pub trimmed: Pod,
     pub annotations: Labels,
     pub spec: PodSpec,
+    /// The paths of fields that are newer than `PodSpec`, such as `spec.volumes[0].emptyDir.mode`.
+    pub unknown_fields: Vec<String>,
     /// An ephemeral container has a container's fields, and a target.
     ephemeral_containers: Vec<Container>,
 }
@@ -124,35 +127,56 @@ impl Borrow<Pod> for WholePod {
     }
 }
 
+/// Also returns the path of each field that `T` has no place for.
+fn read_spec<T: de::DeserializeOwned>(text: &str) -> serde_json::Result<(T, Vec<String>)> {
+    fn spelled(path: &Path<'_>) -> String {
+        match path {
+            Path::Root => "spec".to_owned(),
+            Path::Seq { parent, index } => format!("{}[{index}]", spelled(parent)),
+            Path::Map { parent, key } => format!("{}.{key}", spelled(parent)),
+            Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => spelled(parent),
+        }
+    }
+    let mut unknown = Vec::new();
+    // One type of callback for every `T`, so that the code that reads a container is not there twice.
+    let note: &mut dyn FnMut(Path<'_>) = &mut |path| unknown.push(spelled(&path));
+    let value = serde_ignored::deserialize(&mut serde_json::Deserializer::from_str(text), note)?;
+    Ok((value, unknown))
+}
+
 /// Not k8s-openapi's `Pod`, whose timestamps cannot hold every time that the API server gives.
 impl<'de> Deserialize<'de> for WholePod {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Parts<S> {
+        #[derive(Deserialize)]
+        struct Parts<'a> {
+            #[serde(default)]
             metadata: Metadata,
-            spec: S,
+            #[serde(borrow)]
+            spec: Option<&'a RawValue>,
         }
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Metadata {
             annotations: Labels,
         }
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
         struct Ephemeral {
             ephemeral_containers: Vec<Container>,
         }
         let read = |text: &str| {
-            let Parts::<PodSpec> { metadata, spec } = serde_json::from_str(text)?;
+            let Parts { metadata, spec } = serde_json::from_str(text)?;
+            let spec_text = spec.map_or("{}", RawValue::get);
+            let (spec, unknown_fields) = read_spec::<PodSpec>(spec_text)?;
             let ephemeral_containers = match spec.ephemeral_containers {
-                Some(_) => serde_json::from_str::<Parts<Ephemeral>>(text)?.spec.ephemeral_containers,
+                Some(_) => read_spec::<Ephemeral>(spec_text)?.0.ephemeral_containers,
                 None => Vec::new(),
             };
             Ok(Self {
                 trimmed: serde_json::from_str(text)?,
                 annotations: metadata.annotations,
                 spec,
+                unknown_fields,
                 ephemeral_containers,
             })
         };

@@ -121,7 +121,7 @@ impl PodRuntime for CriRuntime {
     }
 
     fn rejection(&self, handle: &CriPod) -> Option<(&'static str, String)> {
-        config::rejection(&self.shared.dependencies, &handle.worker.pod())
+        config::rejection(&self.shared.dependencies, &self.shared.status.borrow(), &handle.worker.pod())
     }
 
     fn refresh(&mut self, handle: &mut CriPod, _: &PodSummary, _: &mut SyncContext<'_>) -> bool {

@@ -13,6 +13,7 @@ use tokio::sync::{oneshot, watch};
 use crate::config::labels;
 use crate::dependencies::Dependencies;
 use crate::files::Paths;
+use crate::host::HostFacts;
 use crate::images::ImageManager;
 use crate::inventory::{self, Inventory};
 use crate::runtime::CriRuntime;
@@ -91,6 +92,7 @@ fn start_thread() -> std::io::Result<(Handle, oneshot::Sender<()>)> {
 async fn read_runtime(settings: ContainerSettings) -> Result<(Shared, Inventory)> {
     let mut dependencies = Dependencies {
         paths: Paths::new(&settings),
+        host: HostFacts::read("/".as_ref()),
         cri: cri::Client::new(&settings),
         cluster: Default::default(),
         node: Default::default(),

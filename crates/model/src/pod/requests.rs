@@ -113,7 +113,7 @@ impl Pod {
 
 impl PodSpec {
     /// The most that its containers need at once: init containers run in turn, each beside the sidecars before it.
-    pub(super) fn peak<'a>(&'a self, needs: impl Fn(&'a Container) -> Cow<'a, Resources>) -> Resources {
+    pub fn peak<'a>(&'a self, needs: impl Fn(&'a Container) -> Cow<'a, Resources>) -> Resources {
         let mut running = Resources::new();
         let mut starting = Resources::new();
         for container in &self.init_containers {

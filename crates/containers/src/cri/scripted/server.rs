@@ -85,6 +85,7 @@ impl ScriptedRuntime {
 
     pub fn dependencies(&self) -> Arc<Dependencies> {
         Arc::new(Dependencies {
+            host: Default::default(),
             settings: self.settings.clone(),
             paths: Paths::new(&self.settings),
             cri: Client::new(&self.settings),

@@ -1,0 +1,4 @@
+//! Where a pod's containers go among the cgroups, and what they may use there.
+
+pub mod name;
+pub mod resources;

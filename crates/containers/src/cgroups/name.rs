@@ -1,0 +1,83 @@
+//! The names of the kubelet's cgroups, under either driver.
+
+use nodeling_agent::settings::{CgroupDriver, ContainerSettings};
+use nodeling_model::pod::{Pod, QosClass};
+
+/// The steps from the root, such as `kubepods`, `burstable` and `podUID`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CgroupName(Vec<String>);
+
+impl CgroupName {
+    /// The cgroup that holds every pod.
+    pub fn kubepods(cgroup_root: &str) -> Self {
+        Self(cgroup_root.split('/').filter(|step| !step.is_empty()).map(str::to_owned).collect()).child("kubepods")
+    }
+
+    pub fn of_class(cgroup_root: &str, class: QosClass) -> Self {
+        let kubepods = Self::kubepods(cgroup_root);
+        match class {
+            QosClass::Guaranteed => kubepods,
+            QosClass::Burstable => kubepods.child("burstable"),
+            QosClass::BestEffort => kubepods.child("besteffort"),
+        }
+    }
+
+    pub fn of_pod(cgroup_root: &str, pod: &Pod) -> Self {
+        Self::of_class(cgroup_root, pod.spec.qos()).child(&format!("pod{}", pod.metadata.uid))
+    }
+
+    fn child(mut self, step: &str) -> Self {
+        self.0.push(step.to_owned());
+        self
+    }
+
+    /// Its path in the cgroup filesystem.
+    pub fn path(&self, driver: CgroupDriver) -> String {
+        match driver {
+            CgroupDriver::Cgroupfs => format!("/{}", self.0.join("/")),
+            // A slice's name repeats those of the slices above it, with `-` between them.
+            CgroupDriver::Systemd => {
+                let steps: Vec<String> = self.0.iter().map(|step| step.replace('-', "_")).collect();
+                (1..=steps.len()).flat_map(|depth| ["/".to_owned(), steps[..depth].join("-") + ".slice"]).collect()
+            }
+        }
+    }
+}
+
+/// Empty without `cgroupsPerQOS`, which leaves the choice to the runtime.
+pub fn cgroup_parent(settings: &ContainerSettings, pod: &Pod) -> String {
+    if settings.cgroups_per_qos {
+        CgroupName::of_pod(&settings.cgroup_root, pod).path(settings.cgroup_driver)
+    } else {
+        String::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pods_parent_follows_its_class_the_root_and_the_driver() {
+        use CgroupDriver::{Cgroupfs, Systemd};
+        let guaranteed = "{requests: {cpu: 1, memory: 1Gi}, limits: {cpu: 1, memory: 1Gi}}";
+        for (resources, cgroup_driver, root, parent) in [
+            ("{}", Cgroupfs, "/", "/kubepods/besteffort/poda-b"),
+            (guaranteed, Cgroupfs, "/my-root/x/", "/my-root/x/kubepods/poda-b"),
+            (
+                "{requests: {cpu: 1}}",
+                Systemd,
+                "",
+                "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-poda_b.slice",
+            ),
+            (guaranteed, Systemd, "/my-root", "/my_root.slice/my_root-kubepods.slice/my_root-kubepods-poda_b.slice"),
+        ] {
+            let pod = Pod::from_yaml(&format!(
+                "{{metadata: {{uid: a-b}}, spec: {{containers: [{{resources: {resources}}}]}}}}"
+            ));
+            let settings = ContainerSettings { cgroup_driver, cgroup_root: root.to_owned(), ..Default::default() };
+            assert_eq!(cgroup_parent(&settings, &pod), parent);
+            assert_eq!(cgroup_parent(&ContainerSettings { cgroups_per_qos: false, ..settings }, &pod), "");
+        }
+    }
+}
