@@ -13,7 +13,8 @@ use jiff::fmt::rfc2822;
 use kube::client::Body;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex, Notify, watch};
+use tokio::task::AbortHandle;
 
 use super::ApiError;
 use super::transport::{Dialer, dialer};
@@ -37,11 +38,21 @@ pub(super) struct Connection {
     dialer: Dialer,
     client: kube::Client,
     responses: AtomicU64,
+    first_request: Mutex<()>,
 }
 
 impl Connection {
     fn open(dialer: Dialer) -> Arc<Self> {
-        Arc::new(Self { client: dialer(), dialer, responses: AtomicU64::new(0) })
+        Arc::new(Self { client: dialer(), dialer, responses: AtomicU64::new(0), first_request: Mutex::new(()) })
+    }
+}
+
+/// The task that replaces one handle's connection whenever another's is replaced.
+struct Follower(AbortHandle);
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        self.0.abort();
     }
 }
 
@@ -49,6 +60,7 @@ impl Connection {
 #[derive(Clone)]
 pub struct Api {
     pub(super) connection: watch::Sender<Arc<Connection>>,
+    follower: Option<Arc<Follower>>,
     rejections: Arc<Notify>,
     server: Arc<str>,
     timeout: Duration,
@@ -65,13 +77,41 @@ impl Api {
 
     pub(super) fn with_dialer(dialer: Dialer, server: Arc<str>) -> Self {
         let connection = watch::Sender::new(Connection::open(dialer));
-        Self { connection, rejections: Arc::default(), server, timeout: DEFAULT_TIMEOUT, largest_page: FIRST_PAGE }
+        Self {
+            connection,
+            follower: None,
+            rejections: Arc::default(),
+            server,
+            timeout: DEFAULT_TIMEOUT,
+            largest_page: FIRST_PAGE,
+        }
     }
 
     /// Takes new credentials. Requests in flight finish with the old ones, and watches reopen.
     pub fn replace(&self, config: kube::Config) -> Result<()> {
         self.connection.send_replace(Connection::open(dialer(config)?));
         Ok(())
+    }
+
+    /// A handle with a connection of its own, which the caller's event loop drives.
+    ///
+    /// At a server's limit on streams, which can be as low as 100, hyper queues requests and opens no second connection. So
+    /// many watches must be spread over such handles. Each reconnects when this one does: with new credentials, or because
+    /// the heartbeat found the server silent.
+    pub fn with_own_connection(&self) -> Self {
+        let mut leader = self.connection.subscribe();
+        let reopen = |leader: &mut watch::Receiver<Arc<Connection>>| {
+            let dialer = leader.borrow_and_update().dialer.clone();
+            Connection::open(dialer)
+        };
+        let connection = watch::Sender::new(reopen(&mut leader));
+        let own = connection.clone();
+        let task = tokio::spawn(async move {
+            while leader.changed().await.is_ok() {
+                own.send_replace(reopen(&mut leader));
+            }
+        });
+        Self { connection, follower: Some(Arc::new(Follower(task.abort_handle()))), ..self.clone() }
     }
 
     /// Returns once the server has refused our credentials.
@@ -177,8 +217,18 @@ impl Api {
     async fn with_timeout<T>(&self, send: impl AsyncFnOnce(&Connection) -> Result<T, ApiError>) -> Result<T, ApiError> {
         let connection = self.connection.borrow().clone();
         let responses = connection.responses.load(Ordering::Relaxed);
-        let outcome =
-            tokio::time::timeout(self.timeout, send(&connection)).await.unwrap_or(Err(ApiError::Timeout(self.timeout)));
+        let send = async {
+            // Until hyper knows that the server speaks HTTP/2, it makes a TLS handshake for each waiting request.
+            let mut _alone = None;
+            if self.follower.is_some() && responses == 0 {
+                let turn = connection.first_request.lock().await;
+                if connection.responses.load(Ordering::Relaxed) == 0 {
+                    _alone = Some(turn);
+                }
+            }
+            send(&connection).await
+        };
+        let outcome = tokio::time::timeout(self.timeout, send).await.unwrap_or(Err(ApiError::Timeout(self.timeout)));
         if outcome.as_ref().is_err_and(ApiError::is_unauthorized) {
             self.rejections.notify_one();
         }

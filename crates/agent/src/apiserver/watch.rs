@@ -2,6 +2,7 @@
 //!
 //! This is not kube's `watcher`, because it reads into trimmed types and reopens when a silent connection is replaced.
 
+use std::borrow::Borrow;
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
@@ -47,9 +48,10 @@ impl Api {
         path: &str,
         selector: &Selector,
         version: Option<String>,
-        errors: ThrottledErrorLog,
+        errors: impl Borrow<ThrottledErrorLog>,
         mut handler: impl FnMut(WatchEvent<T>),
     ) -> Infallible {
+        let errors = errors.borrow();
         let mut watcher = Watcher { api: self, path, selector, errors, version, logged: HashSet::new() };
         let mut backoff = Backoff::default();
         loop {
@@ -81,7 +83,7 @@ struct Watcher<'a> {
     api: &'a Api,
     path: &'a str,
     selector: &'a Selector,
-    errors: ThrottledErrorLog,
+    errors: &'a ThrottledErrorLog,
     version: Option<String>,
     /// The UIDs of the unreadable objects that have been logged.
     logged: HashSet<String>,
@@ -130,6 +132,8 @@ impl Watcher<'_> {
                     self.deliver(&event?, handler)?;
                 }
                 unread.drain(..end);
+                // A node can hold a thousand watches, and an object can be a megabyte.
+                unread.shrink_to_fit();
             }
             searched = unread.len();
         }

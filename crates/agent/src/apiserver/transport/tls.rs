@@ -46,6 +46,14 @@ pub fn for_server(config: &Config) -> Result<ClientConfig, BoxError> {
     Ok(tls)
 }
 
+/// Accepts any server, as probes and hooks do.
+pub fn without_verification() -> Result<ClientConfig, BoxError> {
+    let provider = provider();
+    let mut tls = trusting_nothing(provider.clone())?;
+    tls.dangerous().set_certificate_verifier(Arc::new(InsecureSkipVerify(provider)));
+    Ok(tls)
+}
+
 fn trusting_nothing(provider: Arc<CryptoProvider>) -> Result<ClientConfig, BoxError> {
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     Ok(builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth())
