@@ -14,6 +14,7 @@ mod monitor;
 mod odd_objects;
 mod plan;
 mod plugin;
+mod pod_objects;
 mod pods;
 mod quantities;
 mod releases;
