@@ -1,5 +1,6 @@
 //! Pods' files on the host.
 
+pub mod mount_point;
 mod paths;
 mod pool;
 mod remove;

@@ -1,53 +1,24 @@
 //! A pod's volumes.
+//!
+//! Each has a `worker`, which sets it up from its `source` and keeps it current. A container is given `mounts` of them,
+//! and `removal` undoes it all.
 
-use std::io;
-use std::sync::Arc;
+mod atomic_writer;
+mod claim;
+mod empty_dir;
+mod failure;
+mod host_path;
+mod layout;
+mod local;
+mod mounts;
+mod ownership;
+mod pod_volumes;
+mod projected;
+mod removal;
+mod source;
+mod subpath;
+mod token;
+mod worker;
 
-use tokio::sync::watch;
-
-use crate::cluster::PodObjects;
-use crate::cri;
-use crate::dependencies::Dependencies;
-use crate::pod::WholePod;
-
-pub struct PodVolumes;
-
-impl PodVolumes {
-    pub fn new(
-        _dependencies: Arc<Dependencies>,
-        _objects: Arc<PodObjects>,
-        _pod: watch::Receiver<Arc<WholePod>>,
-    ) -> Self {
-        todo!()
-    }
-
-    /// Sets every volume up, or takes it over as it is, and then keeps it current. Failures are Events, and are retried.
-    /// After `stop` it returns as soon as no file work is under way.
-    pub async fn run(&self, _stop: &tokio_util::sync::CancellationToken) {
-        todo!()
-    }
-
-    /// Returns once every volume that a container uses is set up.
-    pub async fn ready(&self) {
-        todo!()
-    }
-
-    /// A container's mounts. `env` is for `subPathExpr`. An error is the message of `CreateContainerConfigError`.
-    pub async fn mounts(
-        &self,
-        _pod: &WholePod,
-        _index: usize,
-        _env: &[(String, String)],
-    ) -> Result<Vec<cri::Mount>, String> {
-        todo!()
-    }
-}
-
-/// Unmounts and removes whatever volumes and subPaths are in a pod's directory. It needs no spec, so it serves orphans too.
-pub async fn tear_down(_dependencies: &Dependencies, _uid: &str) -> io::Result<()> {
-    todo!()
-}
-
-pub fn unsupported(_pod: &WholePod) -> Option<String> {
-    todo!()
-}
+pub use self::pod_volumes::{PodVolumes, tear_down};
+pub use self::source::unsupported;

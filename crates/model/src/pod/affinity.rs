@@ -119,6 +119,11 @@ impl NodeSelectorTerm {
     pub fn matches(&self, name: &str, labels: &Labels) -> bool {
         !self.is_empty() && self.unmet(name, labels).next().is_none()
     }
+
+    /// As the kubelet checks a PersistentVolume's node affinity, which passes over `matchFields`.
+    pub fn matches_labels(&self, labels: &Labels) -> bool {
+        !self.is_empty() && self.match_expressions.iter().all(|wanted| wanted.matches(labels))
+    }
 }
 
 impl fmt::Display for NodeSelectorTerm {

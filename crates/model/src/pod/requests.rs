@@ -132,6 +132,19 @@ impl PodSpec {
         running
     }
 
+    /// The limit of the pod's cgroup. It has one if the pod does, or if every container does, init containers included.
+    pub fn cgroup_limit(&self, name: &str) -> Option<Quantity> {
+        let is_set = |limits: &Resources| !amount_of(limits, name).is_zero();
+        let limit = if is_set(&self.resources.limits) {
+            amount_of(&self.resources.limits, name)
+        } else if self.containers.iter().chain(&self.init_containers).all(|it| is_set(&it.resources.limits)) {
+            amount_of(&self.peak(|container| Cow::Borrowed(&container.resources.limits)), name)
+        } else {
+            return None;
+        };
+        Some(limit + amount_of(&self.overhead, name))
+    }
+
     /// The most of a resource that the running pod may use, unless some container is unlimited.
     pub fn limit(&self, name: &str) -> Option<Quantity> {
         let set = |limits: &Resources| limits.get(name).copied().filter(|limit| !limit.is_zero());

@@ -1,0 +1,282 @@
+//! Setting one volume up, and keeping it current.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use jiff::Timestamp;
+use nodeling_model::event::Event;
+use tokio::sync::{Mutex, watch};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::atomic_writer::is_written;
+use super::claim::{Binding, Claim, PersistentSource};
+use super::empty_dir::{EmptyDir, Medium};
+use super::failure::{Cause, Failure, Retries};
+use super::host_path::HostPath;
+use super::layout::{Plugin, PodDirectory, create_directories};
+use super::local::LocalVolume;
+use super::mounts::{MountedVolume, MountedVolumes, nested_mount_points};
+use super::ownership::FsGroup;
+use super::projected::Tokens;
+use super::source::{Projected, Projection, Source, is_used};
+use super::token::TokenCache;
+use crate::cluster::PodObjects;
+use crate::dependencies::Dependencies;
+use crate::files::blocking;
+use crate::pod::WholePod;
+
+/// How long files that an earlier agent wrote wait to be brought up to date, before containers may start on them.
+const TAKE_OVER_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What the work on all of a pod's volumes shares.
+pub struct Context {
+    pub dependencies: Arc<Dependencies>,
+    pub objects: Arc<PodObjects>,
+    pub pod: watch::Receiver<Arc<WholePod>>,
+    pub directory: PodDirectory,
+    pub mounted: watch::Sender<MountedVolumes>,
+    /// Two of a pod's volumes can name one claim, and then share a mount.
+    pub claims: Mutex<()>,
+}
+
+/// Waits give way to `stop`. File work never does, or it could go on beside the tear-down.
+pub struct VolumeWorker<'a> {
+    pub context: &'a Context,
+    pub name: String,
+    pub stop: &'a CancellationToken,
+}
+
+impl VolumeWorker<'_> {
+    /// Returns when there is nothing more to do, or after `stop`.
+    pub async fn run(self, source: Result<Source, String>) {
+        // An ephemeral container can be the first to use a volume.
+        let mut pod = self.context.pod.clone();
+        let used = async { pod.wait_for(|pod| is_used(pod, &self.name)).await.is_ok() };
+        if self.stop.run_until_cancelled(used).await != Some(true) {
+            return;
+        }
+        let mut retries = Retries::default();
+        loop {
+            // Boxed, so that a pod's volumes hold the memory of an attempt only during one.
+            let Err(failure) = Box::pin(self.attempt(&source)).await else {
+                return;
+            };
+            let retry_at = self.report(&mut retries, &failure);
+            if self.unless_stopped(sleep_until(retry_at)).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn attempt(&self, source: &Result<Source, String>) -> Result<(), Failure> {
+        let outcome = match source {
+            Err(unsupported) => Err(Cause::Watched.failure(unsupported)),
+            Ok(Source::Claim(claim)) => return self.set_up_claim(claim).await.map(|volume| self.publish(volume)),
+            Ok(Source::Projected(source)) => self.keep_current(source).await,
+            Ok(Source::HostPath(source)) => set_up_host_path(source, &self.name).await.map(|it| self.publish(it)),
+            Ok(Source::EmptyDir(source)) => {
+                match Medium::of(source, &self.pod(), &self.context.dependencies.node().allocatable) {
+                    Ok(medium) => self.set_up_empty_dir(medium).await.map(|volume| self.publish(volume)),
+                    Err(why) => Err(Cause::Watched.failure(why)),
+                }
+            }
+        };
+        outcome.map_err(|failure| failure.in_step("SetUp", &self.name))
+    }
+
+    fn pod(&self) -> Arc<WholePod> {
+        self.context.pod.borrow().clone()
+    }
+
+    fn publish(&self, volume: MountedVolume) {
+        self.context.mounted.send_if_modified(|mounted| mounted.insert(self.name.clone(), volume).is_none());
+    }
+
+    fn warn(&self, reason: &str, message: &str) {
+        self.context.dependencies.recorder.record(Event::warning(self.pod().involved_object(), reason, message));
+    }
+
+    /// Returns when to try again.
+    fn report(&self, retries: &mut Retries, failure: &Failure) -> Instant {
+        let (report, retry_at) = retries.after(failure, Instant::now());
+        if report && !self.stop.is_cancelled() {
+            self.warn("FailedMount", &failure.message);
+        }
+        retry_at
+    }
+
+    async fn unless_stopped<T>(&self, wait: impl Future<Output = T>) -> Result<T, Failure> {
+        self.stop.run_until_cancelled(wait).await.ok_or_else(|| Cause::Watched.failure("the pod has stopped"))
+    }
+
+    fn empty_dir(&self, plugin: Plugin, medium: Medium) -> EmptyDir {
+        EmptyDir::new(&self.context.directory, plugin, &self.name, medium, FsGroup::of(&self.pod()))
+    }
+
+    fn managed(&self, path: PathBuf, read_only: bool) -> MountedVolume {
+        MountedVolume { name: self.name.clone(), path, read_only, relabel: true, group: None }
+    }
+
+    async fn set_up_empty_dir(&self, medium: Medium) -> Result<MountedVolume, Failure> {
+        let directory = self.empty_dir(Plugin::EmptyDir, medium);
+        let path = blocking(move || directory.set_up().map(|()| directory.path)).await?;
+        Ok(self.managed(path, false))
+    }
+
+    async fn set_up_claim(&self, claim: &Claim) -> Result<MountedVolume, Failure> {
+        let Binding { volume_name: name, source, group } = self.binding(claim).await?;
+        let read_only = claim.read_only;
+        let volume = match source {
+            PersistentSource::HostPath(source) => {
+                set_up_host_path(&source, &name).await.map_err(|failure| failure.in_step("SetUp", &name))?
+            }
+            PersistentSource::Local { path, options } => {
+                let (directory, group) = (self.context.directory.clone(), FsGroup::of(&self.pod()));
+                let target = directory.volume(Plugin::Local, &name);
+                let volume =
+                    MountedVolume { name: name.clone(), relabel: !read_only, ..self.managed(target, read_only) };
+                let set_up = move || {
+                    Ok(LocalVolume { name: &name, path: &path, mount_options: &options, read_only, group }
+                        .set_up(&directory))
+                };
+                let _alone = self.unless_stopped(self.context.claims.lock()).await?;
+                if let Some(warning) = blocking(set_up).await?? {
+                    self.warn("AlreadyMountedVolume", &warning);
+                }
+                volume
+            }
+        };
+        Ok(MountedVolume { read_only, group, ..volume })
+    }
+
+    async fn binding(&self, claim: &Claim) -> Result<Binding, Failure> {
+        let Context { dependencies, directory, .. } = self.context;
+        let file = directory.bindings().join(&self.name);
+        let (known, file) = blocking(move || Ok((Binding::load(&file), file))).await?;
+        if let Some(binding) = known {
+            return Ok(binding);
+        }
+        let ask = async {
+            let api = dependencies.cluster.api().map_err(|error| self.unprocessed(&error.to_string()))?;
+            let volume = claim.persistent_volume(&api, self.pod().metadata(), &self.name).await;
+            volume.map_err(|why| self.unprocessed(&why))?.binding(&api, &dependencies.node().name).await
+        };
+        let binding = self.unless_stopped(ask).await??;
+        let saved = blocking(move || binding.save(&file).map(|()| binding)).await;
+        saved.map_err(|error| Failure::from(error).in_step("SetUp", &self.name))
+    }
+
+    /// The kubelet's Event for a claim that leads to no volume.
+    fn unprocessed(&self, why: &str) -> Failure {
+        let (pod, mounted) = (self.pod(), self.context.mounted.borrow());
+        let names = pod.spec.volumes.iter().flatten().map(|volume| volume.name.as_str());
+        let mut unmounted: Vec<_> = names.filter(|name| is_used(&pod, name) && !mounted.contains_key(*name)).collect();
+        unmounted.sort_unstable();
+        Cause::ApiServer.failure(format!(
+            "Unable to attach or mount volumes: unmounted volumes=[{}], unattached volumes=[], \
+             failed to process volumes=[{}]: {why}",
+            unmounted.join(" "),
+            self.name
+        ))
+    }
+
+    /// Goes on until `stop`. It fails only if it cannot tell what the volume holds already.
+    async fn keep_current(&self, source: &Projected) -> Result<(), Failure> {
+        let Context { dependencies, objects, pod, .. } = self.context;
+        let medium = match source.plugin {
+            Plugin::ConfigMap => Medium::Disk,
+            _ => Medium::memory(None, &self.pod(), &dependencies.node().allocatable),
+        };
+        let directory = self.empty_dir(source.plugin, medium);
+        let publish = || self.publish(self.managed(directory.path.clone(), true));
+        let found = take_over(source, directory.clone()).await?;
+        let mut is_taken_over = found.is_some();
+        let mut files = Files { tokens: found.unwrap_or_default(), hasher: RandomState::new(), written: None };
+        let (mut objects, mut pod, mut node) = (objects.changes(), pod.clone(), dependencies.node.subscribe());
+        let shows_fields = source.projections.iter().any(|it| matches!(it, Projection::DownwardApi(_)));
+        let mut retries = Retries::default();
+        loop {
+            objects.mark_unchanged();
+            pod.mark_unchanged();
+            node.mark_unchanged();
+            let outcome = {
+                let mut update = Box::pin(self.update(source, &directory, &mut files));
+                if std::mem::take(&mut is_taken_over) {
+                    let in_time = timeout(TAKE_OVER_PATIENCE, &mut update).await;
+                    publish();
+                    if let Ok(outcome) = in_time { outcome } else { update.await }
+                } else {
+                    update.await
+                }
+            };
+            let due = match outcome {
+                Ok(()) => {
+                    publish();
+                    retries = Retries::default();
+                    files.tokens.values().filter_map(TokenCache::renew_at).min()
+                }
+                Err(failure) => Some(self.report(&mut retries, &failure.in_step("SetUp", &self.name))),
+            };
+            let timer = pin!(sleep_until(due.unwrap_or_else(Instant::now)));
+            tokio::select! {
+                biased;
+                () = self.stop.cancelled() => return Ok(()),
+                Ok(()) = objects.changed() => {}
+                // An ephemeral container can bring a nested mount point to any volume.
+                Ok(()) = pod.changed() => {}
+                Ok(()) = node.changed(), if shows_fields => {}
+                () = timer, if due.is_some() => {}
+            }
+        }
+    }
+
+    async fn update(&self, source: &Projected, directory: &EmptyDir, files: &mut Files) -> Result<(), Failure> {
+        let (Context { dependencies, objects, .. }, pod) = (self.context, self.pod());
+        let payload = self.unless_stopped(source.payload(dependencies, objects, &pod, &mut files.tokens)).await??;
+        let nested = nested_mount_points(&pod, &self.name);
+        let digest = files.hasher.hash_one((&payload, &nested));
+        if files.written != Some(digest) {
+            files.written = None;
+            let directory = directory.clone();
+            blocking(move || {
+                directory.set_up()?;
+                nested.iter().try_for_each(|path| create_directories(&directory.path.join(path), 0o755))?;
+                payload.write(&directory.path, directory.group)
+            })
+            .await?;
+            files.written = Some(digest);
+        }
+        Ok(())
+    }
+}
+
+/// What is remembered of a volume's files.
+struct Files {
+    tokens: Tokens,
+    hasher: RandomState,
+    /// A digest of what was last written, so that most changes to the pod cost no file work.
+    written: Option<u64>,
+}
+
+/// The tokens in a volume that an earlier agent set up, or `None` if none did.
+async fn take_over(source: &Projected, directory: EmptyDir) -> io::Result<Option<Tokens>> {
+    let files = source.token_files(&directory.path);
+    let found = blocking(move || {
+        let read = |(place, file)| Some((place, fs::read_to_string(file).ok()?));
+        let is_whole = directory.is_set_up()? && is_written(&directory.path);
+        Ok(is_whole.then(|| files.into_iter().filter_map(read).collect::<Vec<(usize, String)>>()))
+    });
+    let held = |(place, text)| (place, TokenCache::holding(text, Timestamp::now()));
+    Ok(found.await?.map(|texts| texts.into_iter().map(held).collect()))
+}
+
+async fn set_up_host_path(source: &HostPath, name: &str) -> Result<MountedVolume, Failure> {
+    let source = source.clone();
+    let path = blocking(move || source.set_up().map(|()| source.path.into())).await?;
+    Ok(MountedVolume { name: name.to_owned(), path, ..MountedVolume::default() })
+}
