@@ -10,6 +10,7 @@ use super::{DaemonConfig, containers, instance};
 /// Returns what `run` would do, in a sentence.
 pub async fn check(loaded: DaemonConfig) -> Result<String> {
     let name = &loaded.machine.name;
+    containers::require_root_and_real_host(&loaded.settings)?;
     let credentials = Credentials::check(loaded.access()).await?;
     let runtime = containers::check(&loaded.settings, name).await?;
     let Some(credentials) = credentials else {

@@ -163,6 +163,7 @@ struct Prepared {
 async fn prepare(load: Load) -> Result<Prepared> {
     let loaded = warn_if_hung("the config files or the host's files", spawn_blocking(move || load())).await?;
     logging::set_verbosity(loaded.settings.verbosity);
+    containers::require_root_and_real_host(&loaded.settings)?;
     let credentials = Credentials::check(loaded.access()).await?;
     let runtime = containers::claim(&loaded.settings, &loaded.machine.name).await?;
     let Some(credentials) = credentials else { return Ok(Prepared { loaded, membership: None, runtime }) };

@@ -30,3 +30,15 @@ fn it_stops_before_the_first_node_and_says_why() {
     let _process = start(fleet(&cluster, &["--nodes=2", "--allow-real-cluster"]));
     assert_eq!(pool(&cluster, "sim").len(), 2);
 }
+
+#[test]
+fn a_node_that_ran_real_containers_counts_as_a_kubelet_s() {
+    let cluster = Cluster::bare();
+    let info = json!({"kubeletVersion": "v1.34.0+nodeling.0.2.0", "containerRuntimeVersion": "containerd://1.6.20"});
+    let metadata = json!({"name": "sim-0", "labels": {nodeling_agent::fleet_file::POOL_LABEL: "sim"}});
+    let real = cluster.create(NODES, json!({"metadata": metadata, "status": {"nodeInfo": info}}));
+    fleet(&cluster, &["--nodes=1", "--name-prefix=other"]).outcome().exits(2).says("real kubelets (sim-0)");
+    fleet(&cluster, &["--nodes=1", "--allow-real-cluster"]).outcome().exits(2).says("no fleet made (sim-0)");
+    fleet(&cluster, &["--delete", "--allow-real-cluster"]).outcome().exits(0);
+    assert_eq!(cluster.node("sim-0"), real);
+}

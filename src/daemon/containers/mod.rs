@@ -24,7 +24,6 @@ pub struct ClaimedRuntime {
 /// `None` unless the settings ask for real containers.
 pub async fn claim(settings: &Settings, name: &NodeName) -> Result<Option<ClaimedRuntime>> {
     let Some(own) = &settings.containers else { return Ok(None) };
-    require_real_host(settings)?;
     if let Some(rival) = find_rival(own).await? {
         return Err(Error::runtime(rival));
     }
@@ -42,7 +41,6 @@ pub async fn claim(settings: &Settings, name: &NodeName) -> Result<Option<Claime
 /// What [`claim`] would find, as sentences for `--check`. A running kubelet is no failure, since one checks before stopping it.
 pub async fn check(settings: &Settings, name: &NodeName) -> Result<String> {
     let Some(own) = &settings.containers else { return Ok(String::new()) };
-    require_real_host(settings)?;
     let rival = find_rival(own).await?;
     let status = connect(settings, own, name).await?.0.status().borrow().clone();
     let mut verdict = format!(" Pods would run in {} {}.", status.name, status.version);
@@ -55,7 +53,11 @@ pub async fn check(settings: &Settings, name: &NodeName) -> Result<String> {
     Ok(verdict)
 }
 
-fn require_real_host(settings: &Settings) -> Result<()> {
+/// Comes before the credentials are read, which only root may do on most hosts.
+pub fn require_root_and_real_host(settings: &Settings) -> Result<()> {
+    if settings.containers.is_none() {
+        return Ok(());
+    }
     if settings.host_capture.is_some() {
         return Err(Error::input(
             "--runtime cri runs pods on this host, and --host-capture describes another; remove one of the two",

@@ -143,7 +143,7 @@ fn what_is_ignored_is_named_once() {
     assert_eq!(
         warnings(&[main_file("staticPodPath: /m\nserverTLSBootstrap: true\nregistryBurst: '3'"), flags(line)]),
         [
-            "k.yaml:5: registryBurst: the kubelet refuses the text \"3\" here, and wants a number, without quotes",
+            "k.yaml:5: registryBurst: the kubelet refuses \"3\" here, and wants a number, without quotes",
             "these kubelet flags have no effect here: --kube-api-qps",
             "--guard-taint: a node that runs containers has no guard; to keep pods away, use register-with-taints",
             "--cluster-dns: \"dns\" is not an IP address; write one such as 192.0.2.7 or 2001:db8::7",
