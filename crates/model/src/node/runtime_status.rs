@@ -36,7 +36,7 @@ pub struct NodeImage {
 impl RuntimeStatus {
     /// For `nodeInfo.containerRuntimeVersion`.
     pub fn versioned_name(&self) -> String {
-        format!("{}://{}", self.name, self.version)
+        format!("{}://{}", self.name, as_the_kubelet_reads(&self.version).unwrap_or("Unknown"))
     }
 
     /// The fields of a Node's status that only the runtime fills. One that is null is to be removed.
@@ -53,5 +53,44 @@ impl RuntimeStatus {
             ("runtimeHandlers", list(self.handlers.iter().map(handler).collect())),
             ("features", features.into()),
         ]
+    }
+}
+
+/// A semantic version is kept whole. Of any other, such as Debian's `1.6.20~ds1`, only the numbers are.
+fn as_the_kubelet_reads(version: &str) -> Option<&str> {
+    let version = version.trim();
+    let version = version.strip_prefix('v').unwrap_or(version);
+    let numbers = version.split(|letter: char| !letter.is_ascii_digit() && letter != '.').next()?.trim_end_matches('.');
+    let is_word =
+        |word: &str| !word.is_empty() && word.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-');
+    let is_part =
+        |text: &str, mark| text.is_empty() || text.strip_prefix(mark).is_some_and(|rest| rest.split('.').all(is_word));
+    let rest = &version[numbers.len()..];
+    let (pre_release, build) = rest.split_at(rest.find('+').unwrap_or(rest.len()));
+    match numbers.split('.').count() {
+        3 if is_part(pre_release, '-') && is_part(build, '+') => Some(version),
+        2.. => Some(numbers),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_version_is_trimmed_as_by_the_kubelet() {
+        for (reported, shown) in [
+            ("1.6.20~ds1", "1.6.20"),
+            ("v2.0.5-k3s1.32", "2.0.5-k3s1.32"),
+            ("1.7.27+bottlerocket", "1.7.27+bottlerocket"),
+            ("1.7.2-0ubuntu1~22.04", "1.7.2"),
+            ("1.7.2.m", "1.7.2"),
+            ("1.7-rc1", "1.7"),
+            ("dev", "Unknown"),
+        ] {
+            let status = RuntimeStatus { name: "a".to_owned(), version: reported.to_owned(), ..Default::default() };
+            assert_eq!(status.versioned_name(), format!("a://{shown}"));
+        }
     }
 }
