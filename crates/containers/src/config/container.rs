@@ -58,8 +58,9 @@ pub async fn container(
     let mut mounts = request.volumes.mounts(pod, index, &variables).await?;
     let image = dependencies.cri.image_status(image_ref).await.map_err(|error| error.message().to_owned())?;
     let image_user = ImageUser::of(image);
-    let security_context =
+    let mut security_context =
         security::of_container(security::Sources { pod, index, image_user, target_id, settings, host })?;
+    security_context.supplemental_groups.extend(request.volumes.supplemental_groups(pod));
     // Last, so that a container that waits for something leaves no file behind at each attempt.
     mounts.extend(make_files(dependencies, request).await?);
     for mount in &mut mounts {

@@ -9,6 +9,7 @@ use super::host_path::HostPath;
 use super::layout::Plugin;
 use crate::pod::WholePod;
 
+const ADVICE: &str = "remove that, or run the pod on a node with a kubelet";
 const DEFAULT_MODE: i32 = 0o644;
 
 pub enum Source {
@@ -48,7 +49,7 @@ impl Keys {
 impl Source {
     /// An error names the field that asks for what is not built.
     pub fn of(pod: &WholePod, place: usize, volume: &Volume) -> Result<Self, String> {
-        let not_built = |field: &str| format!("nodeling does not support spec.volumes[{place}]{field}");
+        let not_built = |field: &str| format!("nodeling does not support spec.volumes[{place}]{field}; {ADVICE}");
         let projected = |plugin, mode: Option<i32>, projections| {
             Self::Projected(Projected { plugin, default_mode: mode.unwrap_or(DEFAULT_MODE), projections })
         };
@@ -174,7 +175,7 @@ mod tests {
             ));
             assert_eq!(
                 unsupported(&pod),
-                expected.map(|field| format!("nodeling does not support {field}")),
+                expected.map(|field| format!("nodeling does not support {field}; {ADVICE}")),
                 "{volume}"
             );
         }

@@ -94,7 +94,10 @@ impl PodWorker {
             Some(id) => id,
             None => {
                 let handler = dependencies.cluster.runtime_handler(&pod).await.map_err(|error| error.to_string())?;
-                let config = config::sandbox(dependencies, &pod, attempt).await?;
+                let mut config = config::sandbox(dependencies, &pod, attempt).await?;
+                if let Some(context) = config.linux.as_mut().and_then(|linux| linux.security_context.as_mut()) {
+                    context.supplemental_groups.extend(self.inputs().volumes.supplemental_groups(&pod));
+                }
                 client.run_pod_sandbox(&config, &handler).await.map_err(text)?
             }
         };
