@@ -167,7 +167,10 @@ mod tests {
             if target != "registry.test:443" {
                 return Err(io::Error::other("no such\r\nhost"));
             }
-            Ok(tokio::io::simplex(64)).map(|(read, write)| tokio::io::join(read, write))
+            let (near, far) = duplex(64);
+            let (mut read, mut write) = tokio::io::split(far);
+            tokio::spawn(async move { tokio::io::copy(&mut read, &mut write).await });
+            Ok(near)
         };
         tunnel(proxy, connect).await.unwrap();
         let mut answer = String::new();
