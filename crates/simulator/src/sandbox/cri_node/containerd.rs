@@ -50,6 +50,9 @@ fn config(version: Version, cni_dir: &Path) -> String {
     };
     let bin_dir =
         if version < Version(2, 1) { format!("bin_dir = {cni_dir}") } else { format!("bin_dirs = [{cni_dir}]") };
+    // The transfer service, which pulls from 2.1 on, does not fall back to plain HTTP for a registry on loopback.
+    let pulls =
+        if version < Version(2, 1) { "" } else { r#""io.containerd.cri.v1.images".use_local_image_pull = true"# };
     // The other snapshotters probe the host, and NRI would start the host's plugins. An AppArmor profile would stay in
     // the kernel. With its OOM score restricted, no pod outlasts the host's own processes when memory runs out.
     format!(
@@ -65,6 +68,7 @@ disabled_plugins = [
 
 [plugins]
 {pause} = "{image}"
+{pulls}
 "{runtime}".disable_apparmor = true
 "{runtime}".restrict_oom_score_adj = true
 "{runtime}".cni = {{ {bin_dir}, conf_dir = "{CNI_CONFIG_DIR}" }}
@@ -118,5 +122,6 @@ mod tests {
             assert!(plugins["io.containerd.cri.v1.runtime"]["cni"].get(key).is_some());
             assert_eq!(plugins["io.containerd.nri.v1.nri"]["disable"], true.into());
         }
+        assert_eq!(read(Version(2, 1))["plugins"]["io.containerd.cri.v1.images"]["use_local_image_pull"], true.into());
     }
 }
