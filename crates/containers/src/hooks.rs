@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{HTTPGetAction, LifecycleHandler, TCPSocketAction};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use nodeling_model::event::Event;
 
 use crate::dependencies::Dependencies;
 use crate::downward::go_quoted;
@@ -33,7 +32,7 @@ pub async fn run(dependencies: &Dependencies, target: Target<'_>, handler: &Life
         Err(failed("Exec", &format!("[{line}]"), format!("{error}, message: {}", go_quoted(&output))))
     } else if let Some(action) = &handler.http_get {
         let path = action.path.as_deref().unwrap_or_default();
-        Box::pin(get(dependencies, target, action)).await.map_err(|error| failed("HTTP", path, error))
+        Box::pin(get(target, action)).await.map_err(|error| failed("HTTP", path, error))
     } else if let Some(action) = &handler.sleep {
         tokio::time::sleep(Duration::from_secs(action.seconds.try_into().unwrap_or(0))).await;
         Ok(())
@@ -46,20 +45,16 @@ pub async fn run(dependencies: &Dependencies, target: Target<'_>, handler: &Life
 }
 
 /// Any response is a success, whatever its status.
-async fn get(dependencies: &Dependencies, target: Target<'_>, action: &HTTPGetAction) -> Result<(), String> {
+async fn get(target: Target<'_>, action: &HTTPGetAction) -> Result<(), String> {
     let request = Request::new(target, action, Purpose::Hook)?;
     let Err(error) = request.send(None).await else {
         return Ok(());
     };
-    let address = request.address();
     // Old kubelets ignored a hook's scheme, so pods that say HTTPS to a plain server must go on working.
-    if !error.server_has_no_tls() || request.without_tls().send(None).await.is_err() {
-        return Err(error.message);
+    if error.server_has_no_tls() && request.without_tls().send(None).await.is_ok() {
+        return Ok(());
     }
-    let message = format!("request to HTTPS lifecycle hook {address} got HTTP response, retry with HTTP succeeded");
-    let event = Event::normal(target.pod.involved_object(), "LifecycleHTTPFallback", message);
-    dependencies.recorder.record(Event { warning: true, ..event });
-    Ok(())
+    Err(error.message)
 }
 
 /// The API accepts `tcpSocket` in a hook, which no kubelet runs.

@@ -115,10 +115,6 @@ impl Request {
         self
     }
 
-    pub fn address(&self) -> String {
-        self.url.address.to_string()
-    }
-
     /// Follows redirects to the same host name, and returns any other redirect as the response.
     pub async fn send(&self, deadline: Option<Instant>) -> Result<Response, RequestError> {
         let mut request = self.clone();
@@ -171,7 +167,7 @@ impl Request {
         let mut headers = self.headers.clone();
         let host = match headers.remove(HOST) {
             Some(host) => String::from_utf8_lossy(host.as_bytes()).into_owned(),
-            None => self.address(),
+            None => self.url.address.to_string(),
         };
         let origin = if is_http2 { format!("https://{host}") } else { String::new() };
         let uri = format!("{origin}{}", self.url.path_and_query()).parse::<http::Uri>();

@@ -45,11 +45,9 @@ async fn probe(probe: Value) -> Outcome {
     probe_on(&ScriptedRuntime::start(), probe).await
 }
 
-async fn hook(handler: Value) -> (Result<(), String>, Vec<String>) {
+async fn hook(handler: Value) -> Result<(), String> {
     let (runtime, pod) = (ScriptedRuntime::start(), pod(json!({})));
-    let dependencies = runtime.dependencies();
-    let result = hooks::run(&dependencies, target(&pod), &serde_json::from_value(handler).unwrap()).await;
-    (result, dependencies.recorder.take_events().into_iter().map(|event| event.message).collect())
+    hooks::run(&runtime.dependencies(), target(&pod), &serde_json::from_value(handler).unwrap()).await
 }
 
 fn failure(message: impl Into<String>) -> Outcome {
@@ -279,12 +277,7 @@ async fn readiness_follows_start_up_and_outlasts_liveness() {
 async fn an_https_hook_falls_back_to_http_without_its_credentials() {
     let (port, requests) = http_server(|_| "HTTP/1.0 500 Oops\r\n\r\n".to_owned()).await;
     let headers = json!([{"name": "Authorization", "value": "secret"}]);
-    let event =
-        format!("request to HTTPS lifecycle hook 127.0.0.1:{port} got HTTP response, retry with HTTP succeeded");
-    assert_eq!(
-        hook(json!({"httpGet": {"port": port, "scheme": "HTTPS", "httpHeaders": headers}})).await,
-        (Ok(()), vec![event])
-    );
+    assert_eq!(hook(json!({"httpGet": {"port": port, "scheme": "HTTPS", "httpHeaders": headers}})).await, Ok(()));
     let plain = requests.lock().unwrap()[1].clone();
     assert!(plain.contains("User-Agent: kube-lifecycle/1.34") && !plain.contains("secret"), "{plain}");
 }
@@ -294,9 +287,9 @@ async fn a_hook_fails_in_the_kubelets_words() {
     let (_socket, port) = closed_port();
     let whose = "for Container \"c\" in Pod \"p_ns(u)\" failed - error:";
     let refused = format!("Get \"http://127.0.0.1:{port}/a\": dial tcp 127.0.0.1:{port}: connect: connection refused");
-    let result = hook(json!({"httpGet": {"port": port, "path": "/a"}})).await.0;
+    let result = hook(json!({"httpGet": {"port": port, "path": "/a"}})).await;
     assert_eq!(result, Err(format!("HTTP lifecycle hook (/a) {whose} {refused}")));
     let error = "rpc error: code = Unknown desc = container is not running, message: \"\"";
-    let result = hook(json!({"exec": {"command": ["a", "b"]}})).await.0;
+    let result = hook(json!({"exec": {"command": ["a", "b"]}})).await;
     assert_eq!(result, Err(format!("Exec lifecycle hook ([a b]) {whose} {error}")));
 }
