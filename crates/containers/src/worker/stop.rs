@@ -27,6 +27,12 @@ impl PodWorker {
         };
         let (name, mut probe) = (&spec.name, &None);
         let message = match defect {
+            // The kubelet then stops the pod as a whole, with the pod's grace period and not the probe's.
+            Defect::FailedStartupProbe | Defect::FailedLivenessProbe
+                if restarted.is_empty() && self.has_nothing_to_keep() =>
+            {
+                None
+            }
             Defect::DefinitionChanged => Some(format!("Container {name} definition changed, will be restarted")),
             Defect::FailedStartupProbe => {
                 probe = &spec.startup_probe;
@@ -44,6 +50,15 @@ impl PodWorker {
             None => self.summary().grace_period,
         };
         self.ask_to_stop(index, clock::steady().saturating_add(grace), message);
+    }
+
+    /// Whether each regular container has ended, or is to be stopped for a defect.
+    fn has_nothing_to_keep(&self) -> bool {
+        let (pod, state) = (self.pod(), self.state.borrow());
+        let regular = state.containers.iter().skip(pod.trimmed.spec.init_containers.len());
+        regular
+            .take(pod.spec.containers.len())
+            .all(|it| it.current.is_some() && (it.running().is_none() || it.defect.is_some()))
     }
 
     fn summary(&self) -> PodSummary {
