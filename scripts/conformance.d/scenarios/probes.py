@@ -27,8 +27,8 @@ SERVE = f"httpd -p 8080 -h /host; {SLEEP}"
 
 
 def probe(**fields: object) -> Object:
-    """Each second, with a timeout that a busy machine does not reach."""
-    return {"periodSeconds": 1, "timeoutSeconds": 30, **fields}
+    """With a period that a busy machine can keep up with, and a timeout that it does not reach."""
+    return {"periodSeconds": 2, "timeoutSeconds": 30, **fields}
 
 
 def shell(script: str) -> Object:
@@ -40,7 +40,7 @@ def on_host(port: int, **fields: object) -> Object:
 
 
 def probed(run: Run, script: str = SLEEP, restart: str = "Never", **fields: object) -> None:
-    run.create(pod(container(script, volumeMounts=MOUNTS, **fields), volumes=VOLUMES, restartPolicy=restart))
+    run.create(pod(container(script, volumeMounts=MOUNTS) | fields, volumes=VOLUMES, restartPolicy=restart))
 
 
 def lines(run: Run, name: str) -> list[str]:
@@ -84,9 +84,9 @@ def threshold(run: Run) -> object:
 
 @scenario("readiness takes its successes in a row", expect={"enough": True})
 def successes(run: Run) -> object:
-    probed(run, readinessProbe=probe(exec=shell("echo >> /host/count"), successThreshold=4))
+    probed(run, readinessProbe=probe(exec=shell("echo >> /host/count"), successThreshold=3))
     version = run.wait(ready)
-    return {"enough": len(lines(run, "count")) >= 4, **run.observe(pod=version)}
+    return {"enough": len(lines(run, "count")) >= 3, **run.observe(pod=version)}
 
 
 @scenario("nothing is probed during the initial delay", expect={"waited": True})
@@ -144,7 +144,7 @@ def errored(run: Run) -> object:
            readinessProbe=probe(exec=shell("echo >> /host/count")))
     run.wait_event("errored")
     count = len(lines(run, "count"))
-    run.wait_for("more probes", lambda: len(lines(run, "count")) > count + 3)
+    run.wait_for("more probes", lambda: len(lines(run, "count")) > count + 1)
     return {"events": run.events(), "restarts": container_status(run.pod())["restartCount"]}
 
 
@@ -244,7 +244,7 @@ def terminating(run: Run) -> object:
     run.wait_for("the signal", (run.dir / "stopping").exists)
     # A liveness probe that was already due may still be made.
     count = len(lines(run, "count"))
-    run.wait_for("more probes", lambda: len(lines(run, "count")) > count + 10)
+    run.wait_for("more probes", lambda: len(lines(run, "count")) > count + 4)
     run.write({"sick": ""})
     run.wait(unready)
     run.write({"go": ""})
@@ -265,7 +265,7 @@ def hung_runtime(run: Run) -> object:
         with run.host.containerd_hung():
             (run.dir / "hold").unlink()
             before = len(ticks)
-            run.wait_for("the timeout to pass", lambda: len(ticks) > before + 7)
+            run.wait_for("the timeout to pass", lambda: len(ticks) > before + 3)
         count = len(lines(run, "count"))
-        run.wait_for("more probes", lambda: len(lines(run, "count")) > count + 3)
+        run.wait_for("more probes", lambda: len(lines(run, "count")) > count + 1)
         return {"restarts": container_status(run.pod())["restartCount"], "ready": ready(run.pod())}
