@@ -35,7 +35,8 @@ impl Reference {
             let only_case = is_valid(&domain.to_lowercase());
             return Err(if only_case { "repository name must be lowercase" } else { "invalid reference format" }.into());
         }
-        if path.len() > MAX_PATH_LENGTH {
+        let path_length = if is_domain(domain) { path.len() } else { domain.len() + 1 + path.len() };
+        if path_length > MAX_PATH_LENGTH {
             return Err(format!("repository name must not be more than {MAX_PATH_LENGTH} characters"));
         }
         digest.map_or(Ok(()), check_digest)?;
@@ -159,6 +160,7 @@ mod tests {
         assert_eq!(error("App:1"), "invalid reference format: repository name (library/App) must be lowercase");
         assert_eq!(error("A_b/c"), "repository name must be lowercase");
         assert_eq!(error(&"g".repeat(248)), "repository name must not be more than 255 characters");
+        assert!(error(&format!("a_b.c/{}", "g".repeat(250))).ends_with("more than 255 characters"));
         assert!(error(&"a".repeat(64)).ends_with("cannot specify 64-byte hexadecimal strings"));
         assert_eq!(error(&format!("a@sha256:{}", "0".repeat(32))), "invalid checksum digest length");
         assert_eq!(error(&format!("a@sha256:{}", "F".repeat(64))), "invalid checksum digest format");
