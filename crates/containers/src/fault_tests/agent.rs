@@ -196,24 +196,25 @@ impl Node {
 
 /// Enough of a strategic merge for a pod's status, in which conditions are merged by type.
 fn merge(stored: &mut Value, patch: &Value) {
-    match (stored, patch) {
-        (Value::Object(stored), Value::Object(patch)) => {
-            for (key, value) in patch {
-                if value.is_null() {
-                    stored.remove(key);
-                } else {
-                    merge(stored.entry(key).or_insert(json!({})), value);
-                }
+    match patch {
+        Value::Object(patch) => {
+            if !stored.is_object() {
+                *stored = json!({});
             }
+            patch.iter().for_each(|(key, value)| merge(&mut stored[key], value));
+            stored.as_object_mut().unwrap().retain(|_, value| !value.is_null());
         }
-        (Value::Array(stored), Value::Array(patch)) if patch.iter().any(|item| item.get("type").is_some()) => {
+        Value::Array(patch) => {
+            let mut items = stored.as_array().cloned().unwrap_or_default();
+            items.retain(|item| item["type"].is_string());
             for item in patch {
-                match stored.iter_mut().find(|known| known["type"] == item["type"]) {
-                    Some(known) => merge(known, item),
-                    None => stored.push(item.clone()),
-                }
+                let known = items.iter().position(|known| item["type"].is_string() && known["type"] == item["type"]);
+                let index = known.unwrap_or(items.len());
+                items.resize(items.len().max(index + 1), Value::Null);
+                merge(&mut items[index], item);
             }
+            *stored = items.into();
         }
-        (stored, patch) => *stored = patch.clone(),
+        value => *stored = value.clone(),
     }
 }
