@@ -27,6 +27,8 @@ mod retry;
 mod runs;
 mod runtime;
 pub mod runtime_status;
+#[cfg(test)]
+mod scripted_runtime;
 mod service;
 mod shared;
 pub mod volumes;

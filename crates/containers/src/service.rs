@@ -64,6 +64,11 @@ impl Containers {
         self.shared.dependencies.cluster.connect(api);
     }
 
+    #[cfg(test)]
+    pub(crate) fn dependencies(&self) -> &Dependencies {
+        &self.shared.dependencies
+    }
+
     /// Begins to look after the pods. Call it once.
     pub fn start(&self) -> CriRuntime {
         let shared = self.shared.clone();

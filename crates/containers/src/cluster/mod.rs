@@ -60,6 +60,12 @@ impl Cluster {
         self.connections.connect(api);
     }
 
+    /// Lets containers start in a test that has no API server.
+    #[cfg(test)]
+    pub fn assume_no_services(&self) {
+        self.services.assume_none();
+    }
+
     /// For single requests.
     pub fn api(&self) -> Result<Api, ObjectError> {
         let api = self.connections.for_request();

@@ -77,6 +77,11 @@ impl Services {
         });
     }
 
+    #[cfg(test)]
+    pub fn assume_none(&self) {
+        self.table.send_replace(Some(Table::default()));
+    }
+
     pub fn announce_first_list_to(&self, changes: &Arc<watch::Sender<()>>) {
         let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
         if self.table.borrow().is_none() {

@@ -4,8 +4,7 @@ mod client;
 mod grpc;
 mod messages;
 mod schema;
-#[cfg(test)]
-pub mod scripted;
+
 mod socket;
 #[cfg(test)]
 mod tests;

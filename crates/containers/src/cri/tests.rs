@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use tonic::Code;
 
-use super::scripted::{Fault, ScriptedRuntime, eventually};
 use super::*;
+use crate::scripted_runtime::{Fault, ScriptedRuntime, eventually};
 
 #[tokio::test]
 async fn errors_read_as_in_go() {

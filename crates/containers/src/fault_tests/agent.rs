@@ -12,7 +12,7 @@ use nodeling_model::names::Labels;
 use nodeling_model::policy::RuntimeKind;
 use serde_json::{Value, json};
 
-use crate::cri::scripted::{PATIENCE, ScriptedRuntime, eventually};
+use crate::scripted_runtime::{PATIENCE, ScriptedRuntime, eventually};
 use crate::{Containers, CriRuntime};
 
 const HOST_IPS: &[IpAddr] = &[IpAddr::V4(Ipv4Addr::LOCALHOST)];
@@ -53,6 +53,7 @@ impl Node {
     /// It knows of no pod until [`Self::list_pods`].
     pub async fn start_agent(&mut self) {
         let containers = Containers::connect(self.runtime.settings.clone()).await.unwrap();
+        containers.dependencies().cluster.assume_no_services();
         let manager = PodManager::new(containers.start(), RuntimeKind::Cri);
         self.agent = Some((containers, manager));
     }
@@ -206,8 +207,9 @@ fn merge(stored: &mut Value, patch: &Value) {
         }
         Value::Array(patch) => {
             let mut items = stored.as_array().cloned().unwrap_or_default();
-            items.retain(|item| item["type"].is_string());
-            for item in patch {
+            let replaces = patch.iter().any(|item| item["$patch"] == "replace");
+            items.retain(|item| !replaces && item["type"].is_string());
+            for item in patch.iter().filter(|item| item.get("$patch").is_none()) {
                 let known = items.iter().position(|known| item["type"].is_string() && known["type"] == item["type"]);
                 let index = known.unwrap_or(items.len());
                 items.resize(items.len().max(index + 1), Value::Null);

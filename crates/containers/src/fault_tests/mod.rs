@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use tonic::Code;
 
 use self::agent::Node;
-use crate::cri::scripted::{Fault, ScriptedRuntime};
+use crate::scripted_runtime::{Fault, ScriptedRuntime};
 
 const CALLS_OF_A_START: [&str; 9] = [
     "ListPodSandbox",

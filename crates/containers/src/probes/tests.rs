@@ -16,8 +16,8 @@ use tonic::Code;
 use super::outcome::Outcome;
 use super::worker::Probing;
 use super::*;
-use crate::cri::scripted::{Fault, ScriptedRuntime, eventually};
 use crate::hooks;
+use crate::scripted_runtime::{Fault, ScriptedRuntime, eventually};
 
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n";
 /// For a probe that is not about its timeout.

@@ -7,8 +7,8 @@ use tonic::Code;
 
 use super::*;
 use crate::cri;
-use crate::cri::scripted::{Fault, ScriptedRuntime, eventually};
 use crate::dependencies::{Dependencies, NodeFacts};
+use crate::scripted_runtime::{Fault, ScriptedRuntime, eventually};
 
 async fn following(runtime: &ScriptedRuntime) -> (Arc<Dependencies>, watch::Receiver<RuntimeStatus>) {
     let dependencies = runtime.dependencies();

@@ -1,7 +1,7 @@
 use tonic::Code;
 
 use super::*;
-use crate::cri::scripted::{Fault, ScriptedRuntime};
+use crate::scripted_runtime::{Fault, ScriptedRuntime};
 
 /// One container, and the runtime that it asks for its image.
 struct Fixture {
