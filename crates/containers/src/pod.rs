@@ -60,8 +60,9 @@ impl WholePod {
 
     /// The index of the container whose processes this ephemeral container is to see.
     pub fn target_of(&self, index: usize) -> Option<usize> {
-        let place = index.checked_sub(self.trimmed.spec.all_containers().count())?;
-        let target = self.spec.ephemeral_containers.as_ref()?.get(place)?.target_container_name.as_ref()?;
+        let name = &self.containers().nth(index)?.name;
+        let ephemeral = self.spec.ephemeral_containers.as_ref()?.iter().find(|container| container.name == *name)?;
+        let target = ephemeral.target_container_name.as_ref()?;
         self.containers().position(|container| container.name == *target)
     }
 
@@ -84,7 +85,12 @@ impl WholePod {
         if same && annotations == self.annotations && self.spec == later.spec {
             return None;
         }
-        Some(Self { annotations, ..later.clone() })
+        let mut pod = Self { annotations, ..later.clone() };
+        // A patch may put a new ephemeral container before the others, and each of those must keep its index.
+        let place = |name: &str| self.containers().position(|known| known.name == name).unwrap_or(usize::MAX);
+        pod.ephemeral_containers.sort_by_key(|container| place(&container.name));
+        pod.trimmed.spec.ephemeral_containers.sort_by_key(|container| place(&container.name));
+        Some(pod)
     }
 
     /// As the kubelet names a pod in messages: `NAME_NAMESPACE(UID)`.

@@ -17,7 +17,9 @@ def pod_condition(pod: Object, kind: str) -> Object:
 
 
 def finished(pod: Object) -> bool:
-    return pod["status"]["phase"] in ("Succeeded", "Failed")
+    """The kubelet may give the final phase a moment before it has stopped the sandbox."""
+    has_sandbox = pod_condition(pod, "PodReadyToStartContainers").get("status") == "True"
+    return pod["status"]["phase"] in ("Succeeded", "Failed") and not has_sandbox
 
 
 def ready(pod: Object) -> bool:

@@ -106,25 +106,39 @@ def always(run: Run) -> object:
     return run.observe(pod=again) | {"first": run.output(attempt=0)}
 
 
-def backing_off(run: Run, name: str) -> Object:
-    """The pod while this container waits to be restarted. The kubelet says so only when it next looks at the pod."""
+def through_back_off(run: Run, name: str) -> Object:
+    """Waits until the container is backed off, lets its next run succeed, and waits for the pod to be ready.
+
+    On a busy machine the first back-off can pass unseen, so the delay is checked against the count of restarts.
+    """
+    def backed_off() -> Object | None:
+        # The kubelet reports a back-off only when it next looks at the pod.
+        run.resync()
+        return next((each for each in run.history()
+                     if container_status(each, name).get("state", {}).get("waiting", {}).get("reason") == "CrashLoopBackOff"), None)
+
     run.wait_event("Back-off restarting")
-    run.resync()
-    state = run.wait(lambda pod: container_status(pod, name)["state"].get("waiting", {}).get("reason") == "CrashLoopBackOff")
-    return dict(state["status"])
+    status = run.wait_for("CrashLoopBackOff", backed_off)
+    run.write({"go": ""})
+    waiting = container_status(status, name)
+    again = container_status(run.wait(lambda pod: ready(pod) and restarted(waiting["restartCount"] + 1, name)(pod)), name)
+    delay = 10 * 2 ** (waiting["restartCount"] - 1)
+    waiting["state"]["waiting"]["message"] = waiting["state"]["waiting"]["message"].replace(f" {delay}s ", " <delay> ")
+    started = next(iter(again["state"].values()))["startedAt"]
+    pause = datetime.fromisoformat(started) - datetime.fromisoformat(waiting["lastState"]["terminated"]["finishedAt"])
+    return {"status": status["status"], "events": run.events(), "waited": pause.total_seconds() >= delay}
 
 
-@scenario("a second crash is backed off for ten seconds", expect={
-    "waited": True, "events": Has("Warning BackOff"), "status": {"containerStatuses": [{"restartCount": 2}]},
-    "meanwhile": {"phase": "Running", "containerStatuses": [{"state": {"waiting": {"message": Has("back-off 10s")}}}]}})
+def backed_off_in(phase: str, statuses: str) -> Object:
+    return {"waited": True, "events": Has("Warning BackOff"),
+            "status": {"phase": phase, statuses: [{"state": {"waiting": {"message": Has("back-off <delay> restarting")}}}]}}
+
+
+@scenario("a second crash is backed off for ten seconds", ignore=["status.*.0.restartCount"],
+          expect=backed_off_in("Running", "containerStatuses"))
 def back_off(run: Run) -> object:
-    run.create(pod(step("main", f"[ $starts -le 2 ] && exit 3; {SLEEP}"), restartPolicy="Always", volumes=HOST))
-    meanwhile = backing_off(run, "main")
-    third = run.wait(lambda pod: restarted(2)(pod) and ready(pod))
-    main = container_status(third)
-    pause = (datetime.fromisoformat(main["state"]["running"]["startedAt"])
-             - datetime.fromisoformat(main["lastState"]["terminated"]["finishedAt"]))
-    return run.observe(pod=third) | {"meanwhile": meanwhile, "waited": pause.total_seconds() >= 10}
+    run.create(pod(step("main", f"[ -e /host/go ] || exit 3; {SLEEP}"), restartPolicy="Always", volumes=HOST))
+    return through_back_off(run, "main")
 
 
 @scenario("a changed image restarts only its container", expect={
@@ -160,12 +174,11 @@ compare("a failed init container fails a pod that never restarts",
             {"state": {"terminated": {"exitCode": 4}}}, {"state": {"waiting": {"reason": "PodInitializing"}}}]}})
 
 
-@scenario("a failed init container is tried again, with back-off", expect={
-    "meanwhile": {"phase": "Pending"}, "status": {"phase": "Running", "initContainerStatuses": [{"restartCount": 2}]}})
+@scenario("a failed init container is tried again, with back-off", ignore=["status.initContainerStatuses.0.restartCount"],
+          expect=backed_off_in("Pending", "initContainerStatuses"))
 def init_retry(run: Run) -> object:
-    run.create(pod(container(SLEEP), initContainers=[step("init", "[ $starts = 3 ]")], restartPolicy="Always", volumes=HOST))
-    meanwhile = backing_off(run, "init")
-    return run.observe(pod=run.wait(ready)) | {"meanwhile": meanwhile}
+    run.create(pod(container(SLEEP), initContainers=[step("init", "[ -e /host/go ]")], restartPolicy="Always", volumes=HOST))
+    return through_back_off(run, "init")
 
 
 @scenario("a sidecar's startup probe holds back what follows it", ignore=["events.Unhealthy"], expect={
@@ -396,7 +409,9 @@ compare("a pod's termination messages share 12 KiB",
 # Files on the host
 
 def tree(root: Path) -> list[str]:
-    return [f"{stat.filemode(path.lstat().st_mode)} {path}" for path in sorted([root, *root.rglob("*")])]
+    """Without the modes of the directories above a volume: under the kubelet, those depend on who makes them first."""
+    return [str(path) if path == root or path.is_relative_to(root / "volumes") and len(path.relative_to(root).parts) < 3
+            else f"{stat.filemode(path.lstat().st_mode)} {path}" for path in sorted([root, *root.rglob("*")])]
 
 
 @scenario("directories and logs are where the kubelet keeps them", expect={

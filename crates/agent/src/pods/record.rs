@@ -74,7 +74,7 @@ impl<R: PodRuntime> PodRecord<R> {
 
     pub fn update(&mut self, runtime: &mut R, spec: &R::Spec, version: KubernetesVersion) {
         let pod: &Pod = spec.borrow();
-        self.summary = PodSummary::of(pod, version);
+        self.summary = PodSummary::of(pod, version).in_order_of(&self.summary);
         self.start_time = pod.status.start_time.or(self.start_time);
         self.status.observe(pod);
         runtime.update(&mut self.handle, spec);
@@ -114,8 +114,10 @@ impl<R: PodRuntime> PodRecord<R> {
         let mut changed = self.run_actions(runtime, context);
         if self.time_to_deadline(runtime, now) == Some(Duration::ZERO) {
             let message = "Pod was active on the node longer than the specified deadline".to_owned();
-            let failure = PodFailure { reason: "DeadlineExceeded".to_owned(), message, disruption: None };
-            self.fail(failure, self.summary.grace_period, now, context.events);
+            let reason = "DeadlineExceeded".to_owned();
+            context.events.push(Event::normal(self.summary.involved_object(), &reason, &message));
+            self.failure = Some(Box::new(PodFailure { reason, message, disruption: None }));
+            self.stop(self.summary.grace_period, now);
             changed |= self.run_actions(runtime, context);
         }
         self.status.dirty |= changed;

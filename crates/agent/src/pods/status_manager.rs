@@ -54,6 +54,8 @@ pub struct StatusManager {
     in_flight: Option<Box<(Box<str>, StatusDigest, u32)>>,
     /// When the pods whose last write was refused may be tried again.
     retry_at: Duration,
+    /// Where the next search begins. Pods take turns, so one that keeps changing or failing holds up no other.
+    next_index: usize,
 }
 
 impl StatusManager {
@@ -71,13 +73,19 @@ impl StatusManager {
             if refused && now.steady < self.retry_at {
                 break;
             }
-            for record in pods.iter_mut().filter(|record| record.status.dirty && record.status.refused == refused) {
+            let first = self.next_index.min(pods.len());
+            for index in (first..pods.len()).chain(0..first) {
+                let record = &mut pods[index];
+                if !record.status.dirty || record.status.refused != refused {
+                    continue;
+                }
                 record.status.dirty = false;
                 let Some((mut kind, status, details)) = needed_write(record, runtime, host_ips, now) else { continue };
                 if let (WriteKind::Status(patch), Some(version)) = (&mut kind, record.status.version) {
                     patch["metadata"]["resourceVersion"] = version.to_string().into();
                 }
                 let pod = &record.summary;
+                self.next_index = index + 1;
                 self.in_flight = Some(Box::new((pod.uid.clone(), status, details)));
                 return Some(PodWrite { namespace: pod.namespace.to_string(), name: pod.name.to_string(), kind });
             }
@@ -97,8 +105,7 @@ impl StatusManager {
         outcome: &WriteOutcome,
     ) -> Option<Box<str>> {
         let (uid, status, details) = *self.in_flight.take()?;
-        let index = pods.iter().position(|record| record.summary.uid == uid)?;
-        let cache = &mut pods[index].status;
+        let cache = &mut pods.iter_mut().find(|record| record.summary.uid == uid)?.status;
         cache.refused = matches!(outcome, WriteOutcome::Refused { .. });
         if let WriteOutcome::Refused { retry_at } = outcome {
             self.retry_at = *retry_at;
@@ -111,11 +118,7 @@ impl StatusManager {
             WriteOutcome::Deleted => cache.deleted = true,
             WriteOutcome::Gone => return Some(uid),
             WriteOutcome::Conflict => {}
-            WriteOutcome::Refused { .. } | WriteOutcome::Failed => {
-                cache.dirty = true;
-                // To the back, so that a pod whose writes always fail holds up no other.
-                pods[index..].rotate_left(1);
-            }
+            WriteOutcome::Refused { .. } | WriteOutcome::Failed => cache.dirty = true,
         }
         None
     }

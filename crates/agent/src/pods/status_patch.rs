@@ -35,9 +35,12 @@ pub fn admitted<R: PodRuntime>(
         }
         conditions.push(entry);
     }
+    // Sent even where the scheduler has set it, since the kubelet keeps its `observedGeneration` up to date.
+    let mut scheduled = json!({"type": "PodScheduled", "status": "True"});
     if !pod.has_scheduled_condition {
-        conditions.push(json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": time}));
+        scheduled["lastTransitionTime"] = json!(time);
     }
+    conditions.push(scheduled);
     let mut patch = with_phase(record, status.phase, conditions, now);
     let mut containers: Vec<_> = status.containers.iter().enumerate().collect();
     // The kubelet lists init containers in their order, and the others by name.

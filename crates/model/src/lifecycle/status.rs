@@ -68,11 +68,18 @@ pub fn pod_status<'a>(
     } else {
         Phase::Pending
     };
-    // Containers behind a failed init container stay waiting, but those of a pod that is stopped never run.
-    let abandoned = stopping && phase.is_final();
+    let mut initialized = initialized(pod, observed);
+    // Of a stopped pod's containers that never ran, the kubelet leaves waiting those whose turn had not come.
+    let abandoned = |index: usize, kind| match kind {
+        _ if !stopping || !phase.is_final() => false,
+        ContainerType::Regular => initialized.status,
+        ContainerType::Init | ContainerType::Sidecar => index == 0,
+        ContainerType::Ephemeral => false,
+    };
     let containers: Vec<_> = observed
         .with_specs(pod)
-        .map(|(spec, container)| container_status(pod, spec, container, ending, abandoned))
+        .enumerate()
+        .map(|(index, (spec, container))| container_status(pod, spec, container, ending, abandoned(index, spec.kind)))
         .collect();
 
     let sandbox = ComputedCondition { status: observed.sandbox == SandboxState::Ready, ..ComputedCondition::default() };
@@ -81,7 +88,6 @@ pub fn pod_status<'a>(
         Some(why) if containers_ready.status => unmet("ReadinessGatesNotReady", Some(why.to_string())),
         _ => containers_ready.clone(),
     };
-    let mut initialized = initialized(pod, observed);
     if phase == Phase::Succeeded {
         initialized.reason = Some("PodCompleted");
     }

@@ -93,6 +93,14 @@ impl PodSummary {
         }
     }
 
+    /// A patch may put a new ephemeral container before the others, and each of those must keep its index.
+    pub fn in_order_of(mut self, earlier: &Self) -> Self {
+        let place = |name: &str| earlier.containers.iter().position(|known| *known.name == *name);
+        let first = self.containers.partition_point(|container| container.kind != ContainerType::Ephemeral);
+        self.containers[first..].sort_by_key(|container| place(&container.name).unwrap_or(usize::MAX));
+        self
+    }
+
     pub fn involved_object(&self) -> InvolvedObject {
         InvolvedObject::Pod {
             namespace: self.namespace.to_string(),

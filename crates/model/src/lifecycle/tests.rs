@@ -239,3 +239,26 @@ fn an_ephemeral_container_starts_during_initialisation_runs_once_and_decides_not
     let case = Case::new(spec, &[exited(0), up(), exited(1)]);
     assert_eq!((case.actions(), case.status().conditions[2].status), (vec![], true));
 }
+
+#[test]
+fn a_stopped_pod_leaves_waiting_the_containers_whose_turn_had_not_come() {
+    let never_ran = |states: &[ContainerState]| {
+        let case =
+            Case { sandbox: SandboxState::Stopped, kill_at: Some(seconds(0)), ..Case::new(WITH_HELPERS, states) };
+        let containers = case.status().containers.into_iter();
+        containers
+            .filter(|it| it.state == ReportedState::NeverRan)
+            .map(|it| it.spec.name.to_string())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(never_ran(&[]), ["setup"]);
+    assert!(never_ran(&[exited(1)]).is_empty());
+    assert_eq!(never_ran(&[exited(0), exited(0), exited(0), exited(0)]), ["b"]);
+}
+
+#[test]
+fn an_ephemeral_container_keeps_its_index_when_another_is_put_before_it() {
+    let with = |list| Case::new(&format!("containers: [{{name: a}}], ephemeralContainers: [{list}]"), &[]).pod;
+    let later = with("{name: new}, {name: old}").in_order_of(&with("{name: old}"));
+    assert_eq!(later.containers.iter().map(|it| &*it.name).collect::<Vec<_>>(), ["a", "old", "new"]);
+}

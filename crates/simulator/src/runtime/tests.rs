@@ -462,6 +462,19 @@ fn a_deadline_fails_a_pod() {
     bench.put("a", "spec: {activeDeadlineSeconds: 60}");
     assert_eq!(bench.at(0.0).wake, Some(Duration::from_secs(60)));
     assert_eq!(bench.at(60.0).with_reason("DeadlineExceeded"), ["a"]);
+    assert!(bench.events.iter().any(|event| event.reason == "DeadlineExceeded" && !event.warning));
+}
+
+#[test]
+fn a_pod_that_keeps_changing_does_not_hold_back_the_status_of_another() {
+    let mut bench = Bench::simulated();
+    bench.put("a", "{}");
+    bench.put("b", "{}");
+    let write = bench.next_write().unwrap();
+    assert_eq!(write.name, "a");
+    bench.apply(write);
+    bench.put("a", "status: {phase: Pending}");
+    assert_eq!(bench.next_write().unwrap().name, "b");
 }
 
 fn eviction_order(signal: Signal, pods: &[(&str, String)]) -> Vec<String> {
