@@ -128,6 +128,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_hash_is_the_kubelets_and_covers_only_the_name_and_image() {
+        let pod = WholePod::from_yaml(
+            "spec: {containers: [{name: main, image: '127.0.0.1:5000/busybox:1'}, \
+             {name: main, image: '127.0.0.1:5000/busybox:1', command: [other]}]}",
+        );
+        assert_eq!(pod.containers().map(container_hash).collect::<Vec<_>>(), ["b0d5cb5b"; 2]);
+    }
+
+    #[test]
     fn a_pods_labels_cannot_replace_its_identity() {
         let pod = WholePod::from_yaml(
             "{metadata: {name: a, namespace: b, uid: c, labels: {app: x, io.kubernetes.pod.uid: other}}, \
