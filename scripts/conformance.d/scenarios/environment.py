@@ -46,7 +46,7 @@ def fields(*paths: str) -> Object:
 
 
 def printing(sources: list[Object], **more: object) -> Object:
-    env = [{"name": f"V{index}", "valueFrom": source} for index, source in enumerate(sources)]
+    env: list[Object] = [{"name": f"V{index}", "valueFrom": source} for index, source in enumerate(sources)]
     return container(command=printenv(*(each["name"] for each in env)), env=env) | more
 
 

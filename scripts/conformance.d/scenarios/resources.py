@@ -2,7 +2,17 @@
 
 from collections.abc import Mapping
 
-from harness import SLEEP, Object, Run, compare, container, finished, pod, ready, scenario
+from harness import (
+    SLEEP,
+    Object,
+    Run,
+    compare,
+    container,
+    finished,
+    pod,
+    ready,
+    scenario,
+)
 
 # On cgroup v2 and on v1.
 MEMORY_LIMIT = "cd /sys/fs/cgroup; cat memory.max 2>/dev/null || cat memory/memory.limit_in_bytes"
