@@ -412,9 +412,11 @@ def ephemeral(run: Run) -> object:
 # On the host
 
 def with_every_kind(run: Run) -> None:
-    sources = {"disk": {"emptyDir": {}}, "memory": {"emptyDir": {"medium": "Memory"}}, "config": {"configMap": {"name": "c"}},
-               "secret": {"secret": {"secretName": "s"}}, "fields": {"downwardAPI": {"items": [field("name", "name")]}},
-               "token": projected(TOKEN), "host": host_path("data"), "claim": CLAIM}
+    sources: dict[str, Object] = {
+        "disk": {"emptyDir": {}}, "memory": {"emptyDir": {"medium": "Memory"}}, "config": {"configMap": {"name": "c"}},
+        "secret": {"secret": {"secretName": "s"}}, "fields": {"downwardAPI": {"items": [field("name", "name")]}},
+        "token": projected(TOKEN), "host": host_path("data"), "claim": CLAIM,
+    }
     mounts = [mount(f"/{name}", name) for name in sources] + [mount("/part", "claim", subPath="dir"), mount("/key", "secret", subPath="a")]
     bind(run, persistent_volume(on_node(NODE)))
     run.create(*OBJECTS, pod(container(SLEEP, volumeMounts=mounts), restartPolicy="Always",

@@ -18,7 +18,7 @@ pub fn open_directory(directory: impl AsFd, name: impl rustix::path::Arg) -> Res
 }
 
 /// A path that leads to the open file, whatever has become of its name.
-pub fn descriptor_path(file: impl AsFd) -> PathBuf {
+pub fn descriptor_path(file: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }
 

@@ -17,6 +17,8 @@ mod projected;
 mod removal;
 mod source;
 mod subpath;
+#[cfg(test)]
+mod tests;
 mod token;
 mod worker;
 

@@ -103,7 +103,7 @@ mod tests {
     fn a_link_is_followed_only_within_the_volume() {
         let base = tempfile::tempdir().unwrap();
         let volume = volume(base.path());
-        let opened = |subpath| fs::read_link(descriptor_path(open(&volume, Path::new(subpath))?));
+        let opened = |subpath| fs::read_link(descriptor_path(&open(&volume, Path::new(subpath))?));
         assert_eq!(opened("inside/file").unwrap(), volume.join("a/file"));
         assert_eq!(opened(".").unwrap(), volume);
         for subpath in ["relative", "absolute"] {
