@@ -150,7 +150,8 @@ impl PodRuntime for CriRuntime {
     }
 
     fn details(&self, handle: &CriPod, index: usize) -> Option<ContainerDetails> {
-        Some(container_details(&handle.worker.pod(), index, handle.state.containers.get(index)?, &self.id_prefix))
+        let (record, status) = (handle.state.containers.get(index)?, self.shared.status.borrow());
+        Some(container_details(&handle.worker.pod(), index, record, &self.id_prefix, &status.handlers))
     }
 
     fn usage(&self, _: &CriPod, _: &PodSummary) -> Option<Usage> {

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Container, VolumeMount};
 use nodeling_agent::pods::{ContainerDetails, ExitDetails};
+use nodeling_model::node::RuntimeHandler;
 use serde_json::{Map, Value, json};
 
 use super::state::ContainerRecord;
@@ -11,7 +12,13 @@ use crate::runs::ContainerRun;
 /// For the termination messages of all of a pod's containers, shared equally.
 const POD_MESSAGE_BYTES: usize = 12 * 1024;
 
-pub fn container_details(pod: &WholePod, index: usize, record: &ContainerRecord, id_prefix: &str) -> ContainerDetails {
+pub fn container_details(
+    pod: &WholePod,
+    index: usize,
+    record: &ContainerRecord,
+    id_prefix: &str,
+    handlers: &[RuntimeHandler],
+) -> ContainerDetails {
     let exit_of = |run: &ContainerRun| {
         let exit = run.exit.as_ref()?;
         let end = exit.message.floor_char_boundary(POD_MESSAGE_BYTES / pod.containers().count());
@@ -22,15 +29,22 @@ pub fn container_details(pod: &WholePod, index: usize, record: &ContainerRecord,
         waiting_message: record.waiting.as_ref().map(|waiting| waiting.message.clone()),
         exit: record.current.as_deref().and_then(exit_of),
         last_exit: record.last_run().and_then(|run| exit_of(run)),
-        fields: fields(pod.container(index), record.current.as_deref()),
+        fields: fields(pod.container(index), record.current.as_deref(), has_recursive_read_only(pod, handlers)),
     }
 }
 
-fn fields(spec: &Container, run: Option<&ContainerRun>) -> Map<String, Value> {
+/// A RuntimeClass's handler is not known here, so it counts only if every handler has the feature.
+fn has_recursive_read_only(pod: &WholePod, handlers: &[RuntimeHandler]) -> bool {
+    let has_class = pod.spec.runtime_class_name.is_some();
+    let mut possible = handlers.iter().filter(|handler| has_class || handler.name.is_empty()).peekable();
+    possible.peek().is_some() && possible.all(|handler| handler.recursive_read_only_mounts)
+}
+
+fn fields(spec: &Container, run: Option<&ContainerRun>, recursive_read_only: bool) -> Map<String, Value> {
     let mut fields = Map::new();
     let mut set = |name: &str, value: Value| fields.insert(name.to_owned(), value);
     if let Some(mounts) = &spec.volume_mounts {
-        set("volumeMounts", mounts.iter().map(mount_status).collect());
+        set("volumeMounts", mounts.iter().map(|mount| mount_status(mount, recursive_read_only)).collect());
     }
     if let Some(run) = run {
         set("image", run.image.as_str().into());
@@ -50,11 +64,11 @@ fn fields(spec: &Container, run: Option<&ContainerRun>) -> Map<String, Value> {
     fields
 }
 
-fn mount_status(mount: &VolumeMount) -> Value {
+fn mount_status(mount: &VolumeMount, is_supported: bool) -> Value {
     let mut status = json!({"name": mount.name, "mountPath": mount.mount_path});
     if mount.read_only == Some(true) {
         status["readOnly"] = true.into();
-        let recursive = mount.recursive_read_only.as_deref() == Some("Enabled");
+        let recursive = is_supported && matches!(mount.recursive_read_only.as_deref(), Some("Enabled" | "IfPossible"));
         status["recursiveReadOnly"] = if recursive { "Enabled" } else { "Disabled" }.into();
     }
     status
