@@ -90,7 +90,8 @@ def out_of_memory(run: Run) -> object:
     return run.observe(pod=run.wait(finished))
 
 
-@scenario("OnFailure restarts a failure", expect={"output": {"main": "2\n"}, "status": {
+# The kubelet removes a dead run once the next has ended too, and may then lose the last state.
+@scenario("OnFailure restarts a failure", ignore=["status.containerStatuses.0.lastState"], expect={"output": {"main": "2\n"}, "status": {
     "phase": "Succeeded", "containerStatuses": [{"restartCount": 1}]}})
 def on_failure(run: Run) -> object:
     run.create(pod(step("main", "echo $starts; [ $starts = 2 ]"), restartPolicy="OnFailure", volumes=HOST))
@@ -260,17 +261,19 @@ def after_new_sandbox(run: Run) -> Object:
     return run.observe(pod=again) | {"journal": journal(run)}
 
 
+# The kubelet removes the init container's first run, and may then lose its last state.
+LAST_INIT_STATE = ["status.initContainerStatuses.0.lastState"]
 STARTED_AGAIN = {"journal": ["init", "main starts", "main stops", "init", "main starts"], "events": Has("SandboxChanged"),
                  "runtime": {"sandbox": {"metadata": {"attempt": 1}}}}
 
 
-@scenario("a dead sandbox is replaced under Always, and init containers run again", expect=STARTED_AGAIN)
+@scenario("a dead sandbox is replaced under Always, and init containers run again", ignore=LAST_INIT_STATE, expect=STARTED_AGAIN)
 def sandbox_always(run: Run) -> object:
     kill_sandbox(run, "Always", 0)
     return after_new_sandbox(run)
 
 
-@scenario("a dead sandbox is replaced under OnFailure", expect=STARTED_AGAIN)
+@scenario("a dead sandbox is replaced under OnFailure", ignore=LAST_INIT_STATE, expect=STARTED_AGAIN)
 def sandbox_on_failure(run: Run) -> object:
     kill_sandbox(run, "OnFailure", 1)
     return after_new_sandbox(run)
