@@ -23,7 +23,11 @@ impl CgroupName {
     }
 
     pub fn of_pod(cgroup_root: &str, pod: &Pod) -> Self {
-        Self::of_class(cgroup_root, pod.spec.qos()).child(&format!("pod{}", pod.metadata.uid))
+        Self::of_uid(cgroup_root, pod.spec.qos(), &pod.metadata.uid)
+    }
+
+    pub fn of_uid(cgroup_root: &str, class: QosClass, uid: &str) -> Self {
+        Self::of_class(cgroup_root, class).child(&format!("pod{uid}"))
     }
 
     fn child(mut self, step: &str) -> Self {
