@@ -17,8 +17,9 @@ use tokio::sync::{oneshot, watch};
 
 use crate::inventory::Inventory;
 use crate::pod::WholePod;
+use crate::pod_state::PodState;
 use crate::shared::Shared;
-use crate::worker::{PodState, PodWorker, container_details};
+use crate::worker::{PodWorker, container_details};
 use crate::{config, housekeeping};
 
 pub struct CriRuntime {

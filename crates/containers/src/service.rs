@@ -123,6 +123,7 @@ async fn read_runtime(settings: ContainerSettings) -> Result<(Shared, Inventory)
         status: watch::Sender::new(status),
         relists: Default::default(),
         owners: Default::default(),
+        pods: Default::default(),
     };
     Ok((shared, inventory))
 }

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use crate::dependencies::Dependencies;
 use crate::images::ImageManager;
 use crate::owners::Owners;
+use crate::registry::Registry;
 use crate::runs::LiveIds;
 
 pub struct Shared {
@@ -19,4 +20,5 @@ pub struct Shared {
     pub status: watch::Sender<RuntimeStatus>,
     pub relists: watch::Sender<LiveIds>,
     pub owners: Owners,
+    pub pods: Registry,
 }

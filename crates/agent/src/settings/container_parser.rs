@@ -48,6 +48,7 @@ impl SettingsParser<'_> {
             registry_pull_qps: self.value(Key::RegistryQps, values::count),
             registry_burst: self.value(Key::RegistryBurst, values::count),
             node_status_max_images: self.value(Key::NodeStatusMaxImages, limit),
+            ..defaults
         }
     }
 

@@ -39,6 +39,35 @@ pub struct ContainerSettings {
     pub registry_burst: u32,
     /// `None` for no limit.
     pub node_status_max_images: Option<usize>,
+    pub enforcement: EnforcementSettings,
+    pub image_gc: ImageGcSettings,
+    pub container_log_max_size: u64,
+    pub container_log_max_files: usize,
+    pub container_log_monitor_interval: Duration,
+    pub static_pod_path: Option<PathBuf>,
+    pub file_check_frequency: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EnforcementSettings {
+    /// The levels of `enforceNodeAllocatable`, such as `pods`.
+    pub levels: Vec<String>,
+    pub system_reserved_cgroup: Option<String>,
+    pub kube_reserved_cgroup: Option<String>,
+    pub pod_pids_limit: Option<u64>,
+    pub fail_swap_on: bool,
+    /// `None` for the release's default.
+    pub fail_cgroup_v1: Option<bool>,
+    /// The agent's own.
+    pub oom_score_adj: i32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ImageGcSettings {
+    pub high_threshold_percent: u8,
+    pub low_threshold_percent: u8,
+    pub minimum_age: Duration,
+    pub maximum_age: Option<Duration>,
 }
 
 impl Default for ContainerSettings {
@@ -65,6 +94,26 @@ impl Default for ContainerSettings {
             registry_pull_qps: 5,
             registry_burst: 10,
             node_status_max_images: Some(50),
+            enforcement: EnforcementSettings {
+                levels: vec!["pods".to_owned()],
+                system_reserved_cgroup: None,
+                kube_reserved_cgroup: None,
+                pod_pids_limit: None,
+                fail_swap_on: true,
+                fail_cgroup_v1: None,
+                oom_score_adj: -999,
+            },
+            image_gc: ImageGcSettings {
+                high_threshold_percent: 85,
+                low_threshold_percent: 80,
+                minimum_age: Duration::from_secs(120),
+                maximum_age: None,
+            },
+            container_log_max_size: 10 << 20,
+            container_log_max_files: 5,
+            container_log_monitor_interval: Duration::from_secs(10),
+            static_pod_path: None,
+            file_check_frequency: Duration::from_secs(20),
         }
     }
 }

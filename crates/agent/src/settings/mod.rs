@@ -32,7 +32,7 @@ use nodeling_model::policy::NodePolicy;
 use nodeling_model::profile::{Instance, Profile};
 use nodeling_model::release::KubernetesVersion;
 
-pub use self::containers::{CgroupDriver, ContainerSettings};
+pub use self::containers::{CgroupDriver, ContainerSettings, EnforcementSettings, ImageGcSettings};
 pub use self::diagnostic::{Diagnostic, DiagnosticKind, Origin};
 pub use self::files::{drop_ins, is_toml, layers};
 pub use self::flags::{known_flags, split_flag};

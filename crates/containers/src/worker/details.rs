@@ -5,8 +5,8 @@ use nodeling_agent::pods::{ContainerDetails, ExitDetails};
 use nodeling_model::node::RuntimeHandler;
 use serde_json::{Map, Value, json};
 
-use super::state::ContainerRecord;
 use crate::pod::WholePod;
+use crate::pod_state::ContainerRecord;
 use crate::runs::ContainerRun;
 
 /// For the termination messages of all of a pod's containers, shared equally.

@@ -9,7 +9,6 @@ mod monitor;
 mod recovery;
 mod sandbox;
 mod start;
-mod state;
 mod stop;
 
 use std::net::IpAddr;
@@ -23,11 +22,12 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 pub use self::details::container_details;
-pub use self::state::PodState;
 use crate::cluster::PodObjects;
 use crate::dependencies::Dependencies;
 use crate::owners::Claim;
 use crate::pod::WholePod;
+use crate::pod_state::PodState;
+use crate::registry::PodView;
 use crate::shared::Shared;
 use crate::volumes::PodVolumes;
 
@@ -56,7 +56,7 @@ struct PodInputs {
 
 impl PodWorker {
     pub fn new(shared: Arc<Shared>, pod: WholePod, state: PodState) -> Arc<Self> {
-        Arc::new(Self {
+        let worker = Arc::new(Self {
             claim: shared.owners.claim(&pod.metadata().uid),
             resumed: AtomicBool::new(state.sandbox.is_none()),
             shared,
@@ -65,7 +65,9 @@ impl PodWorker {
             turn: Default::default(),
             stopping: CancellationToken::new(),
             inputs: Mutex::default(),
-        })
+        });
+        worker.shared.pods.add(PodView { pod: worker.pod.subscribe(), state: worker.changes() });
+        worker
     }
 
     /// Its status is as it was when something else last changed.

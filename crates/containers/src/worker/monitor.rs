@@ -7,7 +7,7 @@ use nodeling_agent::clock;
 use nodeling_model::lifecycle::{Defect, SandboxState};
 
 use super::PodWorker;
-use super::state::{PodState, Sandbox};
+use crate::pod_state::{PodState, Sandbox};
 use crate::probes::{self, Report, Target};
 use crate::runs::{self, ContainerRun, Exit, ExitWatch};
 use crate::{cri, garbage};

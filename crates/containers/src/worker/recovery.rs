@@ -7,11 +7,11 @@ use nodeling_model::lifecycle::SandboxState;
 use nodeling_model::moment::Moment;
 use nodeling_model::pod::ContainerStatus;
 
-use super::state::{ContainerRecord, PodState, Sandbox};
 use crate::config::labels::container_hash;
 use crate::cri;
 use crate::inventory::FoundPod;
 use crate::pod::WholePod;
+use crate::pod_state::{ContainerRecord, PodState, Sandbox};
 use crate::runs::{ContainerRun, Exit};
 
 impl PodState {

@@ -7,8 +7,8 @@ use nodeling_model::event::Event;
 use nodeling_model::lifecycle::SandboxState;
 
 use super::PodWorker;
-use super::state::Sandbox;
 use crate::pod::{Waiting, WholePod};
+use crate::pod_state::Sandbox;
 use crate::retry::Retry;
 use crate::{config, cri, garbage, inventory, volumes};
 

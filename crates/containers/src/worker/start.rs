@@ -6,11 +6,11 @@ use std::time::Duration;
 use nodeling_agent::clock;
 use nodeling_model::lifecycle::Defect;
 
-use super::state::Sandbox;
 use super::{PodInputs, PodWorker};
 use crate::config::{ContainerRequest, labels};
 use crate::images::ImageRequest;
 use crate::pod::{Waiting, WholePod};
+use crate::pod_state::Sandbox;
 use crate::probes::Target;
 use crate::retry::Retry;
 use crate::runs::{self, ContainerRun};
