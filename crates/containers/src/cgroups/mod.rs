@@ -3,3 +3,5 @@
 pub mod name;
 pub mod remove;
 pub mod resources;
+
+pub use crate::host::Hierarchy;

@@ -1,11 +1,16 @@
 //! What the host's kernel offers to containers.
 
+mod hierarchy;
+
 use std::fs;
 use std::path::Path;
+
+pub use self::hierarchy::{Hierarchy, children};
 
 /// Read once at the start, since none of it changes without a reboot.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct HostFacts {
+    pub cgroups: Hierarchy,
     pub cgroup_v2: bool,
     /// Whether a cgroup's use of swap can be limited.
     pub swap_controller: bool,
@@ -41,6 +46,7 @@ impl HostFacts {
         cpus.sort_unstable();
         let thermal_throttle = cpus.iter().map(|cpu| format!("/sys/devices/system/cpu/cpu{cpu}/thermal_throttle"));
         Self {
+            cgroups: Hierarchy::read(root),
             cgroup_v2,
             swap_controller,
             huge_page_sizes: names("sys/kernel/mm/hugepages").filter_map(kibibytes).map(|size| size << 10).collect(),
@@ -83,6 +89,7 @@ mod tests {
             ("sys/devices/system/cpu/cpu1/thermal_throttle/core_throttle_count", ""),
         ]);
         let expected = HostFacts {
+            cgroups: found.cgroups.clone(),
             cgroup_v2: true,
             swap_controller: true,
             huge_page_sizes: vec![2 << 20],
