@@ -36,9 +36,9 @@ fn without_root_it_says_so_and_touches_nothing() {
 fn show_gives_the_node_without_a_guard_and_names_what_is_not_built() {
     let show =
         |flag| nodeling(["show", "--runtime=cri", "--host-capture", &repo("examples/host.toml"), "-ojson", flag]);
-    let shown = show("--pod-manifest-path=/m").outcome().exits(0);
-    let shown = shown.says("warning: nodeling has no static pods, so it ignores --pod-manifest-path\n");
-    assert_eq!(shown.stderr.matches("--pod-manifest-path").count(), 1);
+    let shown = show("--manifest-url=http://m").outcome().exits(0);
+    let shown = shown.says("warning: nodeling has no static pods from a URL, so it ignores --manifest-url\n");
+    assert_eq!(shown.stderr.matches("--manifest-url").count(), 1);
     assert_eq!(shown.json()["spec"], json!({}));
     show("--cpu-manager-policy=static").outcome().exits(2).says("--cpu-manager-policy: nodeling has no CPU manager");
 }

@@ -8,10 +8,11 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nodeling_model::quantity::Quantity;
 use nodeling_model::text::{quoted, suggest};
 use nodeling_model::{Invalid, duration};
 
-use super::containers::{CgroupDriver, ContainerSettings};
+use super::containers::{CgroupDriver, ContainerSettings, ImageGcSettings};
 use super::parser::{SettingsParser, verbatim};
 use super::{DiagnosticKind, Key, Settings, values};
 
@@ -48,7 +49,13 @@ impl SettingsParser<'_> {
             registry_pull_qps: self.value(Key::RegistryQps, values::count),
             registry_burst: self.value(Key::RegistryBurst, values::count),
             node_status_max_images: self.value(Key::NodeStatusMaxImages, limit),
-            ..defaults
+            enforcement: self.enforcement(settings),
+            image_gc: self.image_gc(),
+            container_log_max_size: self.value(Key::ContainerLogMaxSize, log_size),
+            container_log_max_files: self.value(Key::ContainerLogMaxFiles, log_files),
+            container_log_monitor_interval: self.value(Key::ContainerLogMonitorInterval, log_interval),
+            static_pod_path: self.optional(Key::StaticPodPath, |text| Ok(absolute(Path::new(text)))),
+            file_check_frequency: self.value(Key::FileCheckFrequency, values::period),
         }
     }
 
@@ -70,6 +77,34 @@ impl SettingsParser<'_> {
             self.check(Key::MaxParallelImagePulls, DiagnosticKind::Invalid, Err(Invalid(why)));
         }
         Some(1)
+    }
+
+    fn image_gc(&mut self) -> ImageGcSettings {
+        let already = self.diagnostics.len();
+        let (high, low) =
+            (self.value(Key::ImageGcHighThreshold, percent), self.value(Key::ImageGcLowThreshold, percent));
+        if low >= high && self.diagnostics.len() == already {
+            let why = format!(
+                "image-gc-low-threshold is {low}, which is not below image-gc-high-threshold, {high}; lower it"
+            );
+            self.refuse(&[Key::ImageGcLowThreshold, Key::ImageGcHighThreshold], why);
+        }
+        let minimum_age = self.value(Key::ImageMinimumGcAge, duration::parse);
+        let maximum_age = self.optional(Key::ImageMaximumGcAge, duration::parse).filter(|age| !age.is_zero());
+        if let Some(maximum_age) = maximum_age.filter(|age| *age <= minimum_age) {
+            let (maximum, minimum) = (duration::format(maximum_age), duration::format(minimum_age));
+            let why = format!("images' maximum age, {maximum}, is not above their minimum age, {minimum}; raise it");
+            self.refuse(&[Key::ImageMaximumGcAge], why);
+        }
+        ImageGcSettings { high_threshold_percent: high, low_threshold_percent: low, minimum_age, maximum_age }
+    }
+
+    /// Reports settings that do not go together, at the first of them that was given.
+    pub fn refuse(&mut self, keys: &[Key], why: String) {
+        let given = keys.iter().find(|key| self.merged.settings.contains_key(key));
+        if let Some(key) = given.or(keys.first()) {
+            self.check(*key, DiagnosticKind::Invalid, Err(Invalid(why)));
+        }
     }
 }
 
@@ -146,6 +181,32 @@ fn sysctl_pattern(text: &str) -> Result<String, Invalid> {
 fn positive(text: &str) -> Result<usize, Invalid> {
     let count = usize::try_from(values::number::<i32>(text)?).ok().filter(|count| *count > 0);
     count.ok_or_else(|| Invalid(format!("{} is too small; use 1 or more", quoted(text))))
+}
+
+fn percent(text: &str) -> Result<u8, Invalid> {
+    let percent = u8::try_from(values::number::<i64>(text)?).ok().filter(|percent| *percent <= 100);
+    percent.ok_or_else(|| Invalid(format!("{} is out of range; use 0 to 100", quoted(text))))
+}
+
+fn log_size(text: &str) -> Result<u64, Invalid> {
+    let size: Quantity = text.parse()?;
+    if size.is_fractional() {
+        return Err(Invalid(format!("{} is not a whole number of bytes; write a size such as 10Mi", quoted(text))));
+    }
+    Ok(if size.is_negative() { u64::MAX } else { size.whole() })
+}
+
+fn log_files(text: &str) -> Result<usize, Invalid> {
+    let count = usize::try_from(values::number::<i32>(text)?).ok().filter(|count| *count > 1);
+    count.ok_or_else(|| Invalid(format!("{} is too few to rotate; use 2 or more", quoted(text))))
+}
+
+fn log_interval(text: &str) -> Result<Duration, Invalid> {
+    let interval = duration::parse(text)?;
+    if interval < Duration::from_secs(3) {
+        return Err(Invalid(format!("{} is too short; use 3s or more", quoted(text))));
+    }
+    Ok(interval)
 }
 
 /// `None` for -1, which is no limit.

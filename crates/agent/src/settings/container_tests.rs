@@ -52,6 +52,7 @@ fn three_formats_say_the_same() {
         registry_pull_qps: 0,
         registry_burst: 2,
         node_status_max_images: Some(0),
+        enforcement: EnforcementSettings { levels: Vec::new(), ..ContainerSettings::default().enforcement },
         ..ContainerSettings::default()
     };
     let without_flags = "podLogsDir: /logs\nsingleProcessOOMKill: true\nmaxParallelImagePulls: 3\n";
@@ -60,14 +61,14 @@ fn three_formats_say_the_same() {
          --cgroup-driver=systemd --cgroup-root=a/b/ --cgroups-per-qos=false --cpu-cfs-quota=false \
          --cpu-cfs-quota-period=5ms --cluster_dns=10.0.0.1 --cluster-dns=fd00::1 --cluster-domain=c.local --resolv-conf= \
          --allowed-unsafe-sysctls=net.*,kernel.msg* --seccomp-default --registry-qps=0 --registry-burst=2 \
-         --node-status-max-images=0",
+         --node-status-max-images=0 --enforce-node-allocatable=",
     );
     let from_yaml = main_file(&format!(
         "{without_flags}containerRuntimeEndpoint: unix:///r.sock\nimageServiceEndpoint: unix:///i.sock\n\
          runtimeRequestTimeout: 9s\ncgroupDriver: systemd\ncgroupRoot: /a/b\ncgroupsPerQOS: false\ncpuCFSQuota: false\n\
          cpuCFSQuotaPeriod: 5ms\nclusterDNS: [10.0.0.1, 'fd00::1']\nclusterDomain: c.local\nresolvConf: ''\n\
          allowedUnsafeSysctls: [net.*, kernel.msg*]\nseccompDefault: true\nregistryPullQPS: 0\nregistryBurst: 2\n\
-         nodeStatusMaxImages: 0"
+         nodeStatusMaxImages: 0\nenforceNodeAllocatable: []"
     ));
     let from_toml = toml(
         "container-runtime-endpoint = 'unix:///r.sock'\nimage-service-endpoint = '/i.sock'\n\
@@ -75,11 +76,73 @@ fn three_formats_say_the_same() {
          cgroups-per-qos = false\ncpu-cfs-quota = false\ncpu-cfs-quota-period = '5ms'\nsingle-process-oom-kill = true\n\
          cluster-dns = ['10.0.0.1', 'fd00::1']\ncluster-domain = 'c.local'\nresolv-conf = ''\n\
          allowed-unsafe-sysctls = ['net.*', 'kernel.msg*']\nseccomp-default = true\nmax-parallel-image-pulls = 3\n\
-         registry-qps = 0\nregistry-burst = 2\nnode-status-max-images = 0",
+         registry-qps = 0\nregistry-burst = 2\nnode-status-max-images = 0\nenforce-node-allocatable = ['none']",
     );
     for layers in [vec![main_file(without_flags), from_flags], vec![from_yaml], vec![from_toml]] {
         assert_eq!((containers(&layers), warnings(&layers)), (expected.clone(), Vec::new()));
     }
+}
+
+#[test]
+fn three_formats_say_the_same_of_limits_images_logs_and_static_pods() {
+    let expected = ContainerSettings {
+        enforcement: EnforcementSettings {
+            levels: ["pods", "system-reserved-compressible", "kube-reserved"].map(String::from).into(),
+            system_reserved_cgroup: Some("/s".into()),
+            kube_reserved_cgroup: Some("/k".into()),
+            pod_pids_limit: Some(99),
+            fail_swap_on: false,
+            fail_cgroup_v1: Some(true),
+            oom_score_adj: 0,
+        },
+        image_gc: ImageGcSettings {
+            high_threshold_percent: 1,
+            low_threshold_percent: 0,
+            minimum_age: Duration::from_secs(1),
+            maximum_age: Some(Duration::from_secs(2)),
+        },
+        container_log_max_size: 1024,
+        container_log_max_files: 2,
+        container_log_monitor_interval: Duration::from_secs(3),
+        static_pod_path: Some("/m".into()),
+        file_check_frequency: Duration::from_secs(4),
+        ..ContainerSettings::default()
+    };
+    let without_flags = "imageMaximumGCAge: 2s\ncontainerLogMonitorInterval: 3s\n";
+    let from_flags = flags(
+        "--enforce-node-allocatable=pods,system-reserved-compressible --enforce-node-allocatable=kube-reserved \
+         --system-reserved-cgroup=/s --kube-reserved-cgroup=/k --pod-max-pids=99 --fail-swap-on=false --fail-cgroupv1 \
+         --oom-score-adj=0 --image-gc-high-threshold=1 --image-gc-low-threshold=0 --minimum-image-ttl-duration=1s \
+         --container-log-max-size=1Ki --container-log-max-files=2 --pod-manifest-path=/m/ --file-check-frequency=4s",
+    );
+    let from_yaml = main_file(&format!(
+        "{without_flags}enforceNodeAllocatable: [pods, system-reserved-compressible, kube-reserved]\n\
+         systemReservedCgroup: /s\nkubeReservedCgroup: /k\npodPidsLimit: 99\nfailSwapOn: false\nfailCgroupV1: true\n\
+         oomScoreAdj: 0\nimageGCHighThresholdPercent: 1\nimageGCLowThresholdPercent: 0\nimageMinimumGCAge: 1s\n\
+         containerLogMaxSize: 1Ki\ncontainerLogMaxFiles: 2\nstaticPodPath: /m\nfileCheckFrequency: 4s"
+    ));
+    let from_toml = toml(
+        "enforce-node-allocatable = ['pods', 'system-reserved-compressible', 'kube-reserved']\n\
+         system-reserved-cgroup = '/s'\nkube-reserved-cgroup = '/k'\npod-max-pids = 99\nfail-swap-on = false\n\
+         fail-cgroupv1 = true\noom-score-adj = 0\nimage-gc-high-threshold = 1\nimage-gc-low-threshold = 0\n\
+         minimum-image-ttl-duration = '1s'\nimage-maximum-gc-age = '2s'\ncontainer-log-max-size = 1024\n\
+         container-log-max-files = 2\ncontainer-log-monitor-interval = '3s'\npod-manifest-path = '/m'\n\
+         file-check-frequency = '4s'",
+    );
+    for layers in [vec![main_file(without_flags), from_flags], vec![from_yaml], vec![from_toml]] {
+        assert_eq!((containers(&layers), warnings(&layers)), (expected.clone(), Vec::new()));
+    }
+    assert_eq!(containers(&[flags("--container-log-max-size=-1")]).container_log_max_size, u64::MAX);
+}
+
+#[test]
+fn a_path_in_the_main_file_starts_at_its_directory() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("k.yaml");
+    let text = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nstaticPodPath: manifests";
+    std::fs::write(&file, text).unwrap();
+    let found = containers(&[Layer::from_file(&file, LayerKind::Main).unwrap()]);
+    assert_eq!(found.static_pod_path, Some(directory.path().join("manifests")));
 }
 
 #[test]
@@ -110,6 +173,19 @@ fn what_cri_refuses_stops_no_other_runtime() {
             main_file("maxParallelImagePulls: 2\nserializeImagePulls: true"),
             "k.yaml:3: serialize-image-pulls allows one",
         ),
+        (flags("--enforce-node-allocatable=pod"), "--enforce-node-allocatable: \"pod\" cannot be enforced; did you"),
+        (main_file("enforceNodeAllocatable: [pods, none]"), "k.yaml:3: enforce-node-allocatable cannot list both"),
+        (main_file("enforceNodeAllocatable: [pods, pods]"), "k.yaml:3: enforce-node-allocatable cannot list both"),
+        (main_file("enforceNodeAllocatable: [kube-reserved]"), "k.yaml:3: enforcing kube-reserved needs a cgroup"),
+        (flags("--cgroups-per-qos=false"), "--cgroups-per-qos: without cgroups-per-qos nothing can be enforced"),
+        (flags("--reserved-cpus=0 --kube-reserved-cgroup=/k"), "--kube-reserved-cgroup: kube-reserved-cgroup cannot"),
+        (flags("--oom-score-adj=-1001"), "--oom-score-adj: \"-1001\" is out of range; use -1000 to 1000"),
+        (flags("--image-gc-high-threshold=101"), "--image-gc-high-threshold: \"101\" is out of range"),
+        (flags("--image-gc-high-threshold=80"), "--image-gc-high-threshold: image-gc-low-threshold is 80, which"),
+        (main_file("imageMaximumGCAge: 2m"), "k.yaml:3: images' maximum age"),
+        (flags("--container-log-max-size=1m"), "--container-log-max-size: \"1m\" is not a whole number of bytes"),
+        (main_file("containerLogMaxFiles: 0"), "k.yaml:3: containerLogMaxFiles: \"0\" is too few"),
+        (main_file("containerLogMonitorInterval: 2s"), "k.yaml:3: containerLogMonitorInterval: \"2s\" is too short"),
         (flags("--cpu-manager-policy=static"), "--cpu-manager-policy: nodeling has no CPU manager"),
         (
             flags("--feature-gates=A=true,MemoryQoS=true"),
@@ -130,8 +206,8 @@ fn what_cri_refuses_stops_no_other_runtime() {
 
 #[test]
 fn only_the_winning_value_asks_for_a_feature() {
-    let main = main_file("cpuManagerPolicy: static\nmemorySwap: {swapBehavior: LimitedSwap}\nstaticPodPath: /m");
-    let off = [main, drop_in("memorySwap: null\nstaticPodPath: ''"), flags("--cpu-manager-policy=none")];
+    let main = main_file("cpuManagerPolicy: static\nmemorySwap: {swapBehavior: LimitedSwap}\nstaticPodURL: http://m");
+    let off = [main, drop_in("memorySwap: null\nstaticPodURL: ''"), flags("--cpu-manager-policy=none")];
     assert_eq!(warnings(&off), [""; 0]);
     let as_kubeadm_writes = "memorySwap: {}\nshutdownGracePeriod: 0s\ncrashLoopBackOff: {}\nfailSwapOn: false";
     assert_eq!(warnings(&[main_file(as_kubeadm_writes)]), [""; 0]);
@@ -141,13 +217,13 @@ fn only_the_winning_value_asks_for_a_feature() {
 fn what_is_ignored_is_named_once() {
     let line = "--port=1 --kube-api-qps=5 --cluster-dns=dns --cgroup-driver=systemd --guard-taint";
     assert_eq!(
-        warnings(&[main_file("staticPodPath: /m\nserverTLSBootstrap: true\nregistryBurst: '3'"), flags(line)]),
+        warnings(&[main_file("staticPodURL: http://m\nserverTLSBootstrap: true\nregistryBurst: '3'"), flags(line)]),
         [
             "k.yaml:5: registryBurst: the kubelet refuses \"3\" here, and wants a number, without quotes",
             "these kubelet flags have no effect here: --kube-api-qps",
             "--guard-taint: a node that runs containers has no guard; to keep pods away, use register-with-taints",
             "--cluster-dns: \"dns\" is not an IP address; write one such as 192.0.2.7 or 2001:db8::7",
-            "nodeling has no static pods, so it ignores staticPodPath",
+            "nodeling has no static pods from a URL, so it ignores staticPodURL",
             "nodeling has no kubelet API, so it ignores --port, serverTLSBootstrap",
         ]
     );

@@ -41,6 +41,7 @@ pub struct ContainerSettings {
     pub node_status_max_images: Option<usize>,
     pub enforcement: EnforcementSettings,
     pub image_gc: ImageGcSettings,
+    /// `u64::MAX` if logs are never rotated.
     pub container_log_max_size: u64,
     pub container_log_max_files: usize,
     pub container_log_monitor_interval: Duration,
@@ -50,7 +51,7 @@ pub struct ContainerSettings {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EnforcementSettings {
-    /// The levels of `enforceNodeAllocatable`, such as `pods`.
+    /// The levels of `enforceNodeAllocatable`, such as `pods`. Empty for `none`.
     pub levels: Vec<String>,
     pub system_reserved_cgroup: Option<String>,
     pub kube_reserved_cgroup: Option<String>,

@@ -163,7 +163,7 @@ keys! {
         PodsPerCore: "pods-per-core" "podsPerCore" Number, "COUNT" = "0"
             "Allow at most this many pods per CPU, if that is fewer than max-pods. 0 turns this limit off";
         PodMaxPids: "pod-max-pids" "podPidsLimit" Number, "COUNT" = "-1"
-            "The maximum number of PIDs in one pod, or -1 for no limit. Not enforced: only nodeling audit uses it";
+            "The maximum number of PIDs in one pod, or -1 for no limit. Only --runtime cri enforces it";
         LocalStorageCapacityIsolation: "local-storage-capacity-isolation" "localStorageCapacityIsolation" Bool, "BOOL" = "true"
             "Include ephemeral-storage in the Node's capacity and allocatable";
         ExtendedResources: "extended-resources" "" Map('='), "NAME=COUNT,.." = ""
@@ -224,20 +224,25 @@ keys! {
             "How much to log: 3 or more adds debugging lines";
     }
     Kubelet {
-        EnforceNodeAllocatable: "enforce-node-allocatable" "enforceNodeAllocatable" List, "" = "pods" "";
+        EnforceNodeAllocatable: "enforce-node-allocatable" "enforceNodeAllocatable" List, "LEVEL,.." = "pods"
+            "Which cgroups get limits: pods, system-reserved, kube-reserved, those two with -compressible for CPU \
+             alone, or none";
         CgroupsPerQos: "cgroups-per-qos" "cgroupsPerQOS" Bool, "BOOL" = "true"
             "Put containers under kubepods, by QoS class and pod";
         CgroupRoot: "cgroup-root" "cgroupRoot" Text, "CGROUP" = ""
             "The cgroup that holds kubepods [default: /]";
         CgroupDriver: "cgroup-driver" "cgroupDriver" Text, "cgroupfs|systemd" = "cgroupfs"
             "The runtime's cgroup driver, for a runtime that does not report it";
-        SystemReservedCgroup: "system-reserved-cgroup" "systemReservedCgroup" Text, "" = "" "";
-        KubeReservedCgroup: "kube-reserved-cgroup" "kubeReservedCgroup" Text, "" = "" "";
+        SystemReservedCgroup: "system-reserved-cgroup" "systemReservedCgroup" Text, "CGROUP" = ""
+            "The existing cgroup to limit to --system-reserved, such as /system.slice";
+        KubeReservedCgroup: "kube-reserved-cgroup" "kubeReservedCgroup" Text, "CGROUP" = ""
+            "The existing cgroup to limit to --kube-reserved";
         CpuManagerPolicy: "cpu-manager-policy" "cpuManagerPolicy" Text, "" = "none" "";
         ReservedMemory: "reserved-memory" "reservedMemory" List, "" = "" "";
         PodLogsDir: "pod-logs-dir" "podLogsDir" Text, "DIR" = "/var/log/pods"
             "Where containers' logs are written";
-        FailCgroupV1: "fail-cgroupv1" "failCgroupV1" Bool, "" = "" "";
+        FailCgroupV1: "fail-cgroupv1" "failCgroupV1" Bool, "BOOL" = ""
+            "Refuse to start on cgroup v1 [default: true from Kubernetes 1.35]";
         PodCidr: "pod-cidr" "podCIDR" Text, "" = "" "";
     }
     Containers {
@@ -273,6 +278,28 @@ keys! {
             "The most image pulls to begin at once, before --registry-qps applies";
         NodeStatusMaxImages: "node-status-max-images" "nodeStatusMaxImages" Number, "COUNT" = "50"
             "The most images to list in the Node's status, or -1 for all";
+        FailSwapOn: "fail-swap-on" "failSwapOn" Bool, "BOOL" = "true"
+            "Refuse to start if the host has swap. Pods get none in any case";
+        OomScoreAdj: "oom-score-adj" "oomScoreAdj" Number, "SCORE" = "-999"
+            "The agent's own oom_score_adj, from -1000 to 1000";
+        ImageGcHighThreshold: "image-gc-high-threshold" "imageGCHighThresholdPercent" Number, "PERCENT" = "85"
+            "Remove unused images once their filesystem is this full. 100 turns that off";
+        ImageGcLowThreshold: "image-gc-low-threshold" "imageGCLowThresholdPercent" Number, "PERCENT" = "80"
+            "Stop removing unused images once their filesystem is only this full";
+        ImageMinimumGcAge: "minimum-image-ttl-duration" "imageMinimumGCAge" Duration, "DURATION" = "2m"
+            "Keep every image for at least this long";
+        ImageMaximumGcAge: "image-maximum-gc-age" "imageMaximumGCAge" Duration, "DURATION" = "0s"
+            "Remove an image that has been unused for this long, however much room there is. 0s turns that off";
+        ContainerLogMaxSize: "container-log-max-size" "containerLogMaxSize" Text, "SIZE" = "10Mi"
+            "Rotate a container's log at this size. A negative size turns rotation off";
+        ContainerLogMaxFiles: "container-log-max-files" "containerLogMaxFiles" Number, "COUNT" = "5"
+            "The most log files to keep for one container, 2 or more";
+        ContainerLogMonitorInterval: "container-log-monitor-interval" "containerLogMonitorInterval" Duration, "DURATION" = "10s"
+            "How often to check the size of containers' logs, 3s or more";
+        StaticPodPath: "pod-manifest-path" "staticPodPath" Path, "DIR" = ""
+            "A directory of pod manifests, or one manifest, to run as static pods";
+        FileCheckFrequency: "file-check-frequency" "fileCheckFrequency" Duration, "DURATION" = "20s"
+            "How often to read --pod-manifest-path again, in case a change went unnoticed";
     }
 }
 
@@ -319,8 +346,15 @@ impl Key {
 
     pub fn is_flag(self) -> bool {
         use Key::*;
-        !matches!(self, MergeDefaultEviction | PodLogsDir | SingleProcessOomKill | MaxParallelImagePulls)
-            && !self.name().is_empty()
+        const ONLY_IN_FILES: &[Key] = &[
+            MergeDefaultEviction,
+            PodLogsDir,
+            SingleProcessOomKill,
+            MaxParallelImagePulls,
+            ImageMaximumGcAge,
+            ContainerLogMonitorInterval,
+        ];
+        !ONLY_IN_FILES.contains(&self) && !self.name().is_empty()
     }
 
     /// Whether `--runtime cri` uses it, and no other runtime does.

@@ -1,6 +1,7 @@
 //! A KubeletConfiguration, read as the kubelet reads it.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use nodeling_model::text::{nearest, quoted};
 use nodeling_model::{Invalid, duration};
@@ -11,13 +12,18 @@ use super::{DiagnosticKind, Item, Key, Layer, LayerKind, Setting, ValueType, Wri
 use crate::document::{Scalar, Tree};
 
 /// The kubelet keeps these as pointers, so it can tell a zero from a field that was left out.
-const ZERO_IS_A_VALUE: [Key; 6] = [
+const ZERO_IS_A_VALUE: &[Key] = &[
     Key::HealthzPort,
     Key::PodMaxPids,
     Key::CpuCfsQuotaPeriod,
     Key::MaxParallelImagePulls,
     Key::RegistryQps,
     Key::NodeStatusMaxImages,
+    Key::OomScoreAdj,
+    Key::ImageGcHighThreshold,
+    Key::ImageGcLowThreshold,
+    Key::ContainerLogMaxFiles,
+    Key::ContainerLogMonitorInterval,
 ];
 
 impl Layer {
@@ -101,6 +107,10 @@ impl Layer {
                 items.push(item("", &format!("{}s", values::count(whole(text))?), tree))
             }
             (ValueType::Number, Some(text)) => items.push(item("", whole(text), tree)),
+            // The kubelet leaves a drop-in's paths relative to its working directory.
+            (ValueType::Path, Some(path)) if role == LayerKind::Main && !path.is_empty() => {
+                items.push(item("", &Path::new(&*tree.place().file).with_file_name(path).to_string_lossy(), tree));
+            }
             (_, Some(text)) => items.push(item("", text, tree)),
         }
         Ok(items)

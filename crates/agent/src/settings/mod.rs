@@ -9,6 +9,7 @@ mod container_layers;
 mod container_parser;
 mod containers;
 mod diagnostic;
+mod enforcement_parser;
 mod files;
 mod flags;
 mod key;

@@ -17,31 +17,19 @@ const REFUSED: [Feature; 7] = [
     ("check of a pod's right to an image that is already present", ":imagePullCredentialsVerificationPolicy"),
 ];
 
-const WARNED_OF: [Feature; 12] = [
-    ("static pods", "pod-manifest-path:staticPodPath manifest-url:staticPodURL"),
+const WARNED_OF: &[Feature] = &[
+    ("static pods from a URL", "manifest-url:staticPodURL"),
     (
         "kubelet API",
         "address:address port:port read-only-port:readOnlyPort enable-server:enableServer tls-cert-file:tlsCertFile \
          tls-private-key-file:tlsPrivateKeyFile rotate-server-certificates:serverTLSBootstrap client-ca-file: \
          anonymous-auth: authentication-token-webhook:authentication authorization-mode:authorization",
     ),
+    ("cgroups for daemons", "kubelet-cgroups:kubeletCgroups system-cgroups:systemCgroups runtime-cgroups:"),
     (
-        "limits on pods' and daemons' cgroups",
-        "enforce-node-allocatable:enforceNodeAllocatable pod-max-pids:podPidsLimit kubelet-cgroups:kubeletCgroups \
-         system-reserved-cgroup:systemReservedCgroup kube-reserved-cgroup:kubeReservedCgroup \
-         system-cgroups:systemCgroups runtime-cgroups:",
+        "tuning of the host",
+        "protect-kernel-defaults:protectKernelDefaults make-iptables-util-chains:makeIPTablesUtilChains",
     ),
-    (
-        "checks or tuning of the host",
-        "fail-swap-on:failSwapOn fail-cgroupv1:failCgroupV1 protect-kernel-defaults:protectKernelDefaults \
-         oom-score-adj:oomScoreAdj make-iptables-util-chains:makeIPTablesUtilChains",
-    ),
-    (
-        "image garbage collection",
-        "image-gc-high-threshold:imageGCHighThresholdPercent image-gc-low-threshold:imageGCLowThresholdPercent \
-         minimum-image-ttl-duration:imageMinimumGCAge :imageMaximumGCAge",
-    ),
-    ("log rotation", "container-log-max-size:containerLogMaxSize container-log-max-files:containerLogMaxFiles"),
     ("graceful node shutdown", ":shutdownGracePeriod :shutdownGracePeriodByPodPriority"),
     ("image credential providers", "image-credential-provider-config:"),
     ("adjustable crash-loop back-off", ":crashLoopBackOff"),
@@ -81,7 +69,7 @@ pub fn diagnostics(written: &[Written]) -> Vec<Diagnostic> {
 }
 
 pub fn has_flag(name: &str) -> bool {
-    REFUSED.iter().chain(&WARNED_OF).any(|(_, settings)| spellings(settings).any(|(flag, _)| flag == name))
+    REFUSED.iter().chain(WARNED_OF).any(|(_, settings)| spellings(settings).any(|(flag, _)| flag == name))
 }
 
 fn spellings(settings: &str) -> impl Iterator<Item = (&str, &str)> {
