@@ -23,8 +23,8 @@ from .registry import BUSYBOX
 from .run import Run
 from .wait import Failure, wait_for
 
-# Most of a scenario's time is spent waiting for the kubelet.
-AT_ONCE = int(os.environ.get("CONFORMANCE_JOBS", "16"))
+# Much of a scenario's time is spent waiting for the kubelet. With more than this, two cores are too busy for probes.
+AT_ONCE = int(os.environ.get("CONFORMANCE_JOBS", "8"))
 
 
 def attempt(host: Host, scenario: Scenario) -> Object:

@@ -117,6 +117,8 @@ def ownership(run: Run) -> object:
             "made": [each.name for each in run.dir.iterdir()]}
     run.host.configure([state, "--take-over"])
     run.host.configure([state])
+    # Later scenarios have the usual state directory, and so are another agent.
+    run.host.configure(["--take-over"])
     return seen | {"undisturbed": running_ids(run) == before}
 
 

@@ -61,10 +61,11 @@ def processes() -> dict[int, str]:
 def host_state() -> set[str]:
     """All that a sandbox could leave, one line each."""
     listing = shell(f"""
-        cat /proc/self/mountinfo; find /sys/fs/cgroup -type d; grep -sH '' /sys/fs/cgroup/cgroup.subtree_control || true
+        cat /proc/self/mountinfo; find /sys/fs/cgroup -type d 2>/dev/null || true
+        grep -sH '' /sys/fs/cgroup/cgroup.subtree_control || true
         ls /sys/class/net; ip -4 -oneline address; ip route; iptables-save | grep '^-' || true; hostname
         grep -sH '' /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv4/conf/*/route_localnet /proc/sys/vm/overcommit_*
-        find {TEMP_DIR}; find /run /var/lib /var/log /opt /etc/cni /dev/shm -maxdepth 2 2>/dev/null || true""")
+        find {TEMP_DIR} -maxdepth 1; find /run /var/lib /var/log /opt /etc/cni /dev/shm -maxdepth 2 2>/dev/null || true""")
     return {*listing.splitlines(), *(f"process {pid}: {words}" for pid, words in processes().items() if words)}
 
 

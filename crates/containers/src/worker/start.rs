@@ -94,7 +94,13 @@ impl PodWorker {
             }
         };
         let started = client.start_container(&id).await;
-        let status = client.container_status(&id, false).await.map(|response| response.status.unwrap_or_default());
+        let (mut status, mut retry) = (client.container_status(&id, false).await, Retry::default());
+        // It runs, so a runtime that has gone away since is no failure of the start.
+        while started.is_ok() && status.as_ref().is_err_and(|error| !error.is_not_found()) {
+            retry.pause().await;
+            status = client.container_status(&id, false).await;
+        }
+        let status = status.map(|response| response.status.unwrap_or_default());
         match (started, status) {
             (started, Ok(status)) if !runs::was_interrupted(&status) => {
                 match started {

@@ -129,6 +129,9 @@ impl CriNode {
         let config_files = [Key::Config, Key::ConfigDir].into_iter().filter_map(|key| flag_value(args, key));
         let mut visible: Vec<PathBuf> = config_files.chain(options.programs.paths()).collect();
         visible.extend(node.settings.containers.iter().filter_map(|settings| settings.resolv_conf.clone()));
+        // containerd trusts registries by these.
+        let trusted = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(|name| std::env::var_os(name).unwrap_or_default());
+        visible.extend(trusted.iter().flat_map(std::env::split_paths).filter(|path| path.exists()));
         visible.extend([program.clone(), "/etc/resolv.conf".into()]);
         let config = InitConfig {
             dir: self.directory.path().to_owned(),
