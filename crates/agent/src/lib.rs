@@ -16,3 +16,4 @@ pub mod pods;
 pub mod server;
 pub mod settings;
 pub mod signals;
+pub mod stats;

@@ -33,6 +33,8 @@ pub mod runtime_status;
 mod scripted_runtime;
 mod service;
 mod shared;
+pub mod stats;
+mod usage;
 pub mod volumes;
 mod worker;
 

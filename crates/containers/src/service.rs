@@ -122,6 +122,7 @@ async fn read_runtime(settings: ContainerSettings) -> Result<(Shared, Inventory)
         tasks: Handle::current(),
         status: watch::Sender::new(status),
         relists: Default::default(),
+        usage: Default::default(),
         owners: Default::default(),
         pods: Default::default(),
     };

@@ -11,6 +11,7 @@ use crate::images::ImageManager;
 use crate::owners::Owners;
 use crate::registry::Registry;
 use crate::runs::LiveIds;
+use crate::usage::Usage;
 
 pub struct Shared {
     pub dependencies: Arc<Dependencies>,
@@ -19,6 +20,7 @@ pub struct Shared {
     pub images: ImageManager,
     pub status: watch::Sender<RuntimeStatus>,
     pub relists: watch::Sender<LiveIds>,
+    pub usage: Usage,
     pub owners: Owners,
     pub pods: Registry,
 }

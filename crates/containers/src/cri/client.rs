@@ -147,6 +147,11 @@ impl Client {
         call!(self.runtime.ContainerStatus(ContainerStatusRequest { container_id: id.to_owned(), verbose }))
     }
 
+    pub async fn list_container_stats(&self) -> Result<Vec<ContainerStats>> {
+        let response: ListContainerStatsResponse = call!(self.runtime.ListContainerStats(()))?;
+        Ok(response.stats)
+    }
+
     pub async fn update_container_resources(&self, id: &str, resources: LinuxContainerResources) -> Result<()> {
         let request = UpdateContainerResourcesRequest { container_id: id.to_owned(), linux: Some(resources) };
         call!(self.runtime.UpdateContainerResources(request))

@@ -148,6 +148,9 @@ messages! {
         15 log_path: String, 16 resources: Option<ContainerResources>, 17 image_id: String,
         18 user: Option<ContainerUser>,
     }
+    ListContainerStatsResponse { 1 stats: Vec<ContainerStats>, }
+    ContainerStats { 1 attributes: Option<ContainerAttributes>, 4 writable_layer: Option<FilesystemUsage>, }
+    ContainerAttributes { 1 id: String, }
     ContainerResources { 1 linux: Option<LinuxContainerResources>, }
     ContainerUser { 1 linux: Option<LinuxContainerUser>, }
     LinuxContainerUser { 1 uid: i64, 2 gid: i64, 3 supplemental_groups: Vec<i64>, }

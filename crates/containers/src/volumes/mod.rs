@@ -10,6 +10,7 @@ mod failure;
 mod host_path;
 mod layout;
 mod local;
+mod measured;
 mod mounts;
 mod ownership;
 mod pod_volumes;
@@ -22,5 +23,6 @@ mod tests;
 mod token;
 mod worker;
 
+pub use self::measured::{MeasuredVolume, measured_volumes};
 pub use self::pod_volumes::{PodVolumes, tear_down};
 pub use self::source::unsupported;

@@ -1,0 +1,41 @@
+//! Which of a pod's volumes have statistics, and where they are.
+
+use std::path::{Path, PathBuf};
+
+use super::claim::{Binding, PersistentSource};
+use super::layout::{Plugin, PodDirectory};
+use super::source::Source;
+use crate::pod::WholePod;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct MeasuredVolume {
+    pub name: String,
+    /// It does not exist unless the volume is set up.
+    pub path: PathBuf,
+    pub claim: Option<String>,
+    /// Whether it counts as the pod's ephemeral storage.
+    pub is_ephemeral: bool,
+}
+
+/// As under the kubelet, a hostPath has no statistics. It blocks.
+pub fn measured_volumes(pod: &WholePod, directory: &Path) -> Vec<MeasuredVolume> {
+    let directory = PodDirectory(directory.to_owned());
+    let volumes = pod.spec.volumes.iter().flatten().enumerate().filter_map(|(place, volume)| {
+        let name = &volume.name;
+        let (path, claim, is_ephemeral) = match Source::of(pod, place, volume).ok()? {
+            Source::HostPath(_) => return None,
+            Source::EmptyDir(source) => {
+                (directory.volume(Plugin::EmptyDir, name), None, source.medium.unwrap_or_default().is_empty())
+            }
+            Source::Projected(source) => {
+                (directory.volume(source.plugin, name), None, source.plugin == Plugin::ConfigMap)
+            }
+            Source::Claim(claim) => match Binding::load(&directory.bindings().join(name))? {
+                Binding { source: PersistentSource::HostPath(_), .. } => return None,
+                Binding { volume_name, .. } => (directory.volume(Plugin::Local, &volume_name), Some(claim.name), false),
+            },
+        };
+        Some(MeasuredVolume { name: name.clone(), path, claim, is_ephemeral })
+    });
+    volumes.collect()
+}
