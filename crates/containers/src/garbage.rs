@@ -9,7 +9,7 @@ use nodeling_model::pod::PodMeta;
 
 use crate::config::labels;
 use crate::dependencies::Dependencies;
-use crate::{cgroups, cri, files, runs, volumes};
+use crate::{cri, files, runs, volumes};
 
 /// The least that the kubelet gives a container to stop.
 pub const MINIMUM_GRACE_SECONDS: i64 = 2;
@@ -39,7 +39,7 @@ pub async fn stop_orphan(client: &cri::Client, uid: &str) -> Result<(), cri::Err
     stop_sandboxes(client, uid).await
 }
 
-/// Removes a pod that has stopped: its containers, sandboxes, volumes, cgroup, directory and logs.
+/// Removes a pod that has stopped: its containers, sandboxes, volumes, directory and logs.
 pub async fn remove_pod(dependencies: &Dependencies, uid: &str) -> Result<(), Error> {
     let client = &dependencies.cri;
     let containers = client.list_containers(Some(uid)).await?;
@@ -57,10 +57,7 @@ pub async fn remove_pod(dependencies: &Dependencies, uid: &str) -> Result<(), Er
     volumes::tear_down(dependencies, uid).await?;
     let (logs, directory, suffix) =
         (dependencies.paths.pod_logs.clone(), dependencies.paths.pod(uid), format!("_{uid}"));
-    let cgroups = cgroups::remove::pod_cgroups(&dependencies.settings, uid);
     Ok(files::blocking(move || {
-        // Before the directory, by which a later round would find the pod again.
-        cgroups::remove::remove(Path::new(cgroups::remove::MOUNT), &cgroups)?;
         doomed.extend(names_in(&logs)?.iter().filter(|name| name.ends_with(&suffix)).map(|name| logs.join(name)));
         doomed.iter().chain([&directory]).try_for_each(|path| files::remove_tree(path))
     })

@@ -10,7 +10,6 @@ use nodeling_agent::apiserver::ThrottledErrorLog;
 use nodeling_model::text::printable;
 
 use crate::config::labels;
-use crate::dependencies::Dependencies;
 use crate::files::Paths;
 use crate::retry::Retry;
 use crate::shared::Shared;
@@ -40,6 +39,7 @@ pub async fn run(shared: Arc<Shared>) -> Infallible {
 async fn round(shared: &Arc<Shared>) -> Result<(), garbage::Error> {
     let (client, paths) = (&shared.dependencies.cri, shared.dependencies.paths.clone());
     let mut uids = files::blocking(move || tidy_and_list(&paths)).await?;
+    uids.extend(shared.cgroups.unknown_pods().await?);
     let mut live = std::collections::HashSet::new();
     for mut sandbox in client.list_pod_sandboxes(None).await? {
         uids.extend(sandbox.labels.remove(labels::POD_UID));
@@ -53,19 +53,20 @@ async fn round(shared: &Arc<Shared>) -> Result<(), garbage::Error> {
     for uid in uids {
         let Some(claim) = shared.owners.claim_orphan(&uid) else { continue };
         let Ok(removing) = claim.try_lock_owned() else { continue };
-        let dependencies = shared.dependencies.clone();
+        let shared = shared.clone();
         tokio::spawn(async move {
-            remove_orphan(&dependencies, &uid).await;
+            remove_orphan(&shared, &uid).await;
             drop(removing);
         });
     }
     Ok(())
 }
 
-async fn remove_orphan(dependencies: &Dependencies, uid: &str) {
-    let mut retry = Retry::default();
+async fn remove_orphan(shared: &Shared, uid: &str) {
+    let (dependencies, mut retry) = (&shared.dependencies, Retry::default());
     let attempt = || async {
         garbage::stop_orphan(&dependencies.cri, uid).await?;
+        shared.cgroups.remove_pod(uid).await?;
         garbage::remove_pod(dependencies, uid).await
     };
     while let Err(error) = attempt().await {

@@ -15,6 +15,7 @@ use nodeling_model::node::Node;
 use nodeling_model::signal::Usage;
 use tokio::sync::{oneshot, watch};
 
+use crate::cgroups::{NodeSize, enforce_allocatable};
 use crate::inventory::Inventory;
 use crate::pod::WholePod;
 use crate::pod_state::PodState;
@@ -28,6 +29,7 @@ pub struct CriRuntime {
     inventory: Option<Inventory>,
     /// What the node's facts were last worked out from.
     allocation: Option<Arc<Allocation>>,
+    size: watch::Sender<Option<NodeSize>>,
     /// Begins each container's ID in a status.
     id_prefix: String,
     _keep_thread: Arc<oneshot::Sender<()>>,
@@ -46,7 +48,13 @@ pub struct CriPod {
 impl CriRuntime {
     pub(crate) fn new(shared: Arc<Shared>, inventory: Inventory, keep_thread: Arc<oneshot::Sender<()>>) -> Self {
         let id_prefix = format!("{}://", shared.status.borrow().name);
-        Self { shared, inventory: Some(inventory), allocation: None, id_prefix, _keep_thread: keep_thread }
+        let size = watch::Sender::new(None);
+        shared.tasks.spawn(enforce_allocatable(shared.cgroups.clone(), size.subscribe()));
+        shared.tasks.spawn(shared.cgroups.clone().weigh_burstable());
+        if inventory.is_empty() {
+            shared.cgroups.all_pods_adopted();
+        }
+        Self { shared, inventory: Some(inventory), allocation: None, size, id_prefix, _keep_thread: keep_thread }
     }
 }
 
@@ -80,11 +88,15 @@ impl PodRuntime for CriRuntime {
             }
             true
         });
+        if resized {
+            self.size.send_replace(Some(NodeSize::of(config)));
+        }
         self.allocation = Some(config.allocation.clone());
     }
 
     fn pods_listed(&mut self) {
         if self.inventory.take().is_some() {
+            self.shared.cgroups.all_pods_adopted();
             self.shared.tasks.spawn(housekeeping::run(self.shared.clone()));
         }
     }
@@ -97,6 +109,9 @@ impl PodRuntime for CriRuntime {
         let found = self.inventory.as_mut().and_then(|inventory| inventory.remove(&spec.metadata().uid));
         let ownership = if found.is_some() { Ownership::Ours } else { Ownership::NotStarted };
         let state = PodState::recover(spec, found, &self.id_prefix, now);
+        if state.ready_sandbox().is_some() {
+            self.shared.cgroups.adopt_pod(&spec.trimmed);
+        }
         let worker = PodWorker::new(self.shared.clone(), spec.seen_at(now.wall), state);
         let (changes, state) = (worker.changes(), PodState::default());
         let mut handle = CriPod { worker, changes, ownership, state, ips: Vec::new(), containers: Vec::new() };

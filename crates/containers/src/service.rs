@@ -6,10 +6,12 @@ use std::time::Duration;
 use nodeling_agent::apiserver::Api;
 use nodeling_agent::error::{Error, Result};
 use nodeling_agent::settings::{CgroupDriver, ContainerSettings};
+use nodeling_model::allocatable::Sizing;
 use nodeling_model::node::RuntimeStatus;
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
+use crate::cgroups::{self, Cgroups};
 use crate::config::labels;
 use crate::dependencies::Dependencies;
 use crate::files::Paths;
@@ -53,6 +55,12 @@ impl Containers {
         let mut names: Vec<_> = inventory.values().map(|pod| name(&pod.sandbox)).collect();
         names.sort();
         names
+    }
+
+    /// Whether the settings can be enforced with the driver that the runtime uses. It blocks, and changes nothing.
+    pub fn check_cgroups(&self, sizing: &Sizing) -> Result<()> {
+        let Dependencies { settings, host, .. } = &*self.shared.dependencies;
+        cgroups::check(settings, sizing, &host.cgroups)
     }
 
     pub fn status(&self) -> watch::Receiver<RuntimeStatus> {
@@ -117,6 +125,7 @@ async fn read_runtime(settings: ContainerSettings) -> Result<(Shared, Inventory)
     })?;
     let dependencies = Arc::new(dependencies);
     let shared = Shared {
+        cgroups: Arc::new(Cgroups::new(dependencies.clone())),
         images: ImageManager::new(dependencies.clone()),
         dependencies,
         tasks: Handle::current(),

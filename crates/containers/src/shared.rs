@@ -6,6 +6,7 @@ use nodeling_model::node::RuntimeStatus;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
+use crate::cgroups::Cgroups;
 use crate::dependencies::Dependencies;
 use crate::images::ImageManager;
 use crate::owners::Owners;
@@ -17,6 +18,7 @@ pub struct Shared {
     pub dependencies: Arc<Dependencies>,
     /// Of the containers' thread.
     pub tasks: Handle,
+    pub cgroups: Arc<Cgroups>,
     pub images: ImageManager,
     pub status: watch::Sender<RuntimeStatus>,
     pub relists: watch::Sender<LiveIds>,

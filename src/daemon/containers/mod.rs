@@ -1,6 +1,7 @@
 //! Starting `--runtime cri`: every check that can refuse comes before the first change to the host.
 
 mod directories;
+mod host;
 mod ownership;
 mod rivals;
 
@@ -33,6 +34,7 @@ pub async fn claim(settings: &Settings, name: &NodeName) -> Result<Option<Claime
         let locks = directories::create_and_lock(&own)?;
         directories::make_shared(&own.root_dir)?;
         record.save()?;
+        host::set_oom_score(own.enforcement.oom_score_adj);
         Ok(locks)
     });
     Ok(Some(ClaimedRuntime { containers, _locks: warn_if_hung("the pods' directories", prepare).await? }))
@@ -83,6 +85,13 @@ async fn connect(
     name: &NodeName,
 ) -> Result<(Containers, OwnershipRecord)> {
     let containers = Containers::connect(own.clone()).await?;
+    let (enforcement, version) = (own.enforcement.clone(), settings.version);
+    let (connected, sizing) = (containers.clone(), settings.policy.sizing.clone());
+    let checked = spawn_blocking(move || {
+        host::check(Path::new("/"), &enforcement, version)?;
+        connected.check_cgroups(&sizing)
+    });
+    warn_if_hung("the host's cgroups", checked).await?;
     let record = OwnershipRecord::new(&settings.state_dir, name, &own.runtime_socket);
     let (pods, take_over) = (containers.pods_found(), settings.policy.take_over);
     let checked = spawn_blocking(move || record.check(&pods, take_over).map(|()| record));

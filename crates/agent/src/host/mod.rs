@@ -21,6 +21,7 @@ use nodeling_model::names::NodeName;
 use nodeling_model::signal::{Reading, Sample, Signal};
 
 pub use self::addresses::Network;
+pub use self::pids::PidReader;
 use crate::capture::Capture;
 use crate::error::{Error, Result};
 

@@ -1,7 +1,19 @@
-//! Where a pod's containers go among the cgroups, and what they may use there.
+//! The kubelet's tree of cgroups: where a pod's containers go in it, and what each level may use.
 
+mod allocatable;
+mod cgroupfs;
+mod checks;
+mod driver;
+mod limits;
 pub mod name;
-pub mod remove;
+mod remove;
+mod reserved;
 pub mod resources;
+mod systemd;
+mod tree;
 
+pub use self::allocatable::{NodeSize, enforce_allocatable};
+pub use self::checks::check;
+pub use self::limits::{Limit, Limits};
+pub use self::tree::Cgroups;
 pub use crate::host::Hierarchy;

@@ -10,7 +10,19 @@ pub struct CgroupName(Vec<String>);
 impl CgroupName {
     /// The cgroup that holds every pod.
     pub fn kubepods(cgroup_root: &str) -> Self {
-        Self(cgroup_root.split('/').filter(|step| !step.is_empty()).map(str::to_owned).collect()).child("kubepods")
+        Self::parse(cgroup_root, CgroupDriver::Cgroupfs).child("kubepods")
+    }
+
+    /// Under systemd, only the last step of a path counts, and it need not end in `.slice`.
+    pub(super) fn parse(path: &str, driver: CgroupDriver) -> Self {
+        let mut steps = path.split('/').filter(|step| !step.is_empty());
+        Self(match driver {
+            CgroupDriver::Cgroupfs => steps.map(str::to_owned).collect(),
+            CgroupDriver::Systemd => {
+                let slice = steps.next_back().unwrap_or_default().trim_end_matches(".slice");
+                slice.split('-').filter(|step| !step.is_empty()).map(|step| step.replace('_', "-")).collect()
+            }
+        })
     }
 
     pub fn of_class(cgroup_root: &str, class: QosClass) -> Self {
@@ -33,6 +45,20 @@ impl CgroupName {
     fn child(mut self, step: &str) -> Self {
         self.0.push(step.to_owned());
         self
+    }
+
+    /// The cgroup that has this directory in ours.
+    pub(super) fn child_at(&self, directory: &str, driver: CgroupDriver) -> Option<Self> {
+        Some(self.clone().child(Self::parse(directory, driver).0.last()?))
+    }
+
+    pub(super) fn pod_uid(&self) -> Option<&str> {
+        self.0.last()?.strip_prefix("pod").filter(|uid| !uid.is_empty())
+    }
+
+    /// Such as `["kubepods" "burstable"]`.
+    pub(super) fn as_go_quotes_it(&self) -> String {
+        format!("[\"{}\"]", self.0.join("\" \""))
     }
 
     /// Its path in the cgroup filesystem.
@@ -60,6 +86,15 @@ pub fn cgroup_parent(settings: &ContainerSettings, pod: &Pod) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_slice_is_known_by_its_last_step() {
+        let path = |written| CgroupName::parse(written, CgroupDriver::Systemd).path(CgroupDriver::Systemd);
+        assert_eq!(["/system.slice", "system.slice", "/system/"].map(path), ["/system.slice"; 3]);
+        assert_eq!(path("/a.slice/a-b_c.slice"), "/a.slice/a-b_c.slice");
+        let pod = CgroupName::kubepods("/").child_at("kubepods-poda_b.slice", CgroupDriver::Systemd).unwrap();
+        assert_eq!(pod.pod_uid(), Some("a-b"));
+    }
 
     #[test]
     fn a_pods_parent_follows_its_class_the_root_and_the_driver() {

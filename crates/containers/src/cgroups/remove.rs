@@ -1,71 +1,51 @@
-//! Removing a pod's cgroup, which the runtime makes as the parent of its containers' and leaves behind.
+//! Emptying and removing a cgroup. All of it blocks.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fs, io};
 
-use nodeling_agent::settings::{CgroupDriver, ContainerSettings};
-use nodeling_model::pod::QosClass;
+use rustix::process::{Pid, Signal, kill_process};
 
-use super::name::CgroupName;
+use super::cgroupfs::{failed, write};
+use crate::host::children;
 
-pub const MOUNT: &str = "/sys/fs/cgroup";
-
-/// Where the pod's cgroup may be within a hierarchy, since the class of an orphan is not known.
-///
-/// Under the systemd driver there are none: a slice is a unit, which only systemd may remove.
-pub fn pod_cgroups(settings: &ContainerSettings, uid: &str) -> Vec<PathBuf> {
-    if !settings.cgroups_per_qos || settings.cgroup_driver != CgroupDriver::Cgroupfs {
-        return Vec::new();
-    }
-    let path = |class| CgroupName::of_uid(&settings.cgroup_root, class, uid).path(CgroupDriver::Cgroupfs);
-    let classes = [QosClass::Guaranteed, QosClass::Burstable, QosClass::BestEffort];
-    classes.into_iter().map(|class| path(class).trim_start_matches('/').into()).collect()
-}
-
-/// From every hierarchy. The kernel refuses to remove a cgroup that still holds a process.
-pub fn remove(mount: &Path, cgroups: &[PathBuf]) -> io::Result<()> {
-    let hierarchies = if mount.join("cgroup.controllers").exists() { vec![mount.to_owned()] } else { children(mount) };
-    let found = hierarchies.iter().flat_map(|hierarchy| cgroups.iter().map(|cgroup| hierarchy.join(cgroup)));
-    found.filter(|cgroup| cgroup.is_dir()).try_for_each(|cgroup| remove_with_children(&cgroup))
-}
-
-fn remove_with_children(cgroup: &Path) -> io::Result<()> {
-    children(cgroup).iter().try_for_each(|child| remove_with_children(child))?;
-    match fs::remove_dir(cgroup) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            Err(io::Error::new(error.kind(), format!("cannot remove the cgroup {}: {error}", cgroup.display())))
+/// Kills whatever runs in these directories or below them, and waits a moment for it to end.
+pub fn kill_processes(directories: &[PathBuf]) {
+    let cgroups: Vec<PathBuf> = directories.iter().flat_map(|directory| children_first(directory)).collect();
+    for pause in (0..7).map(|doublings| Duration::from_millis(1 << doublings)) {
+        let lists: String = cgroups.iter().filter_map(|it| fs::read_to_string(it.join("cgroup.procs")).ok()).collect();
+        if lists.is_empty() {
+            return;
         }
-        _ => Ok(()),
-    }
-}
-
-fn children(directory: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pods_cgroup_goes_from_every_hierarchy_and_no_other_does() {
-        let settings =
-            ContainerSettings { cgroups_per_qos: true, cgroup_driver: CgroupDriver::Cgroupfs, ..Default::default() };
-        for hierarchies in [&["cpu", "memory"][..], &[""]] {
-            let mount = tempfile::tempdir().unwrap();
-            let class = |hierarchy: &str| mount.path().join(hierarchy).join("kubepods/burstable");
-            for hierarchy in hierarchies {
-                fs::create_dir_all(class(hierarchy).join("poda/container")).unwrap();
-                fs::create_dir_all(class(hierarchy).join("podb")).unwrap();
-            }
-            if hierarchies == [""] {
-                fs::write(mount.path().join("cgroup.controllers"), "").unwrap();
-            }
-            remove(mount.path(), &pod_cgroups(&settings, "a")).unwrap();
-            for hierarchy in hierarchies {
-                assert_eq!(children(&class(hierarchy)), [class(hierarchy).join("podb")]);
+        // No fork can outrun this, but only v2 has it, from Linux 5.14.
+        if !directories.iter().all(|directory| write(&directory.join("cgroup.kill"), "1").is_ok()) {
+            for pid in lists.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)) {
+                let _ = kill_process(pid, Signal::KILL);
             }
         }
+        std::thread::sleep(pause);
     }
+}
+
+/// The kernel refuses to remove a cgroup that still holds a process.
+pub fn remove(directories: &[PathBuf]) -> io::Result<()> {
+    for cgroup in directories.iter().flat_map(|directory| children_first(directory)) {
+        if let Err(error) = fs::remove_dir(&cgroup)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(failed("remove the cgroup", &cgroup, &error));
+        }
+    }
+    Ok(())
+}
+
+/// Without recursion, since a privileged container can nest cgroups as deep as it likes.
+fn children_first(directory: &Path) -> Vec<PathBuf> {
+    let (mut found, mut next) = (vec![directory.to_owned()], 0);
+    while let Some(parent) = found.get(next) {
+        found.extend(children(parent));
+        next += 1;
+    }
+    found.reverse();
+    found
 }

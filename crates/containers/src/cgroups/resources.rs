@@ -88,19 +88,23 @@ impl Calculator<'_> {
     }
 }
 
-fn huge_page_size(resource: &str) -> Option<u64> {
+pub(super) fn huge_page_size(resource: &str) -> Option<u64> {
     Some(resource.strip_prefix(HUGE_PAGES_PREFIX)?.parse::<Quantity>().ok()?.whole())
+}
+
+/// As the kernel's files name a size of page.
+pub(super) fn huge_page_name(size: u64) -> String {
+    match size.checked_ilog2() {
+        Some(30..) => format!("{}GB", size >> 30),
+        Some(20..) => format!("{}MB", size >> 20),
+        _ => format!("{}KB", size >> 10),
+    }
 }
 
 /// A size that the container does not ask for is limited to nothing.
 fn huge_pages(size: u64, limits: &Resources) -> HugepageLimit {
-    let page_size = match size.checked_ilog2() {
-        Some(30..) => format!("{}GB", size >> 30),
-        Some(20..) => format!("{}MB", size >> 20),
-        _ => format!("{}KB", size >> 10),
-    };
     let limit = limits.iter().find(|(name, _)| huge_page_size(name) == Some(size));
-    HugepageLimit { page_size, limit: limit.map_or(0, |(_, limit)| limit.whole()) }
+    HugepageLimit { page_size: huge_page_name(size), limit: limit.map_or(0, |(_, limit)| limit.whole()) }
 }
 
 /// The kernel kills the highest score first. A Burstable container's falls with the share of memory that it requests.

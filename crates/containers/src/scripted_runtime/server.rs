@@ -72,6 +72,8 @@ impl ScriptedRuntime {
             pod_logs_dir: path("pod-logs"),
             container_logs_dir: path("container-logs"),
             resolv_conf: None,
+            // So that no test changes the cgroups of whoever runs it.
+            cgroups_per_qos: false,
             ..ContainerSettings::default()
         };
         // The first place to look for registry passwords, so that no test reads those of whoever runs it.

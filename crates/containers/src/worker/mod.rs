@@ -4,6 +4,7 @@
 //! date, so an action that no longer fits is dropped. A call that changes the runtime is never abandoned, and whatever
 //! follows a failed one first looks at what it left: so no container is ever doubled.
 
+mod cgroup;
 mod details;
 mod monitor;
 mod recovery;

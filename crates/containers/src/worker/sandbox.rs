@@ -36,6 +36,9 @@ impl PodWorker {
             let message = "Pod sandbox changed, it will be killed and re-created.";
             self.record(Event::normal(pod.involved_object(), "SandboxChanged", message));
         }
+        self.stopping.run_until_cancelled(self.wait_for_network(&pod)).await;
+        // Before the volumes, as for the kubelet.
+        self.create_cgroup().await;
         let mut retry = Retry::default();
         while let Some(turn) = self.stopping.run_until_cancelled(self.prepare_for_sandbox(&pod)).await {
             match self.try_create_sandbox().await {
@@ -59,6 +62,13 @@ impl PodWorker {
     }
 
     async fn prepare_for_sandbox(&self, pod: &WholePod) -> tokio::sync::MutexGuard<'_, ()> {
+        self.wait_for_network(pod).await;
+        self.inputs().volumes.ready().await;
+        self.turn.lock().await
+    }
+
+    /// And for the removal of an earlier pod with the same UID.
+    async fn wait_for_network(&self, pod: &WholePod) {
         drop(self.claim.lock().await);
         let mut status = self.shared.status.subscribe();
         while let Some(error) = { status.borrow_and_update().network_error.clone() }
@@ -71,8 +81,6 @@ impl PodWorker {
             ));
             let _ = status.changed().await;
         }
-        self.inputs().volumes.ready().await;
-        self.turn.lock().await
     }
 
     async fn try_create_sandbox(&self) -> Result<(Sandbox, Vec<IpAddr>), String> {

@@ -134,7 +134,7 @@ impl PodWorker {
         }
     }
 
-    fn failed_to_kill(&self, error: &dyn std::error::Error) {
+    pub(super) fn failed_to_kill(&self, error: &dyn std::error::Error) {
         self.record(Event::warning(
             self.pod().involved_object(),
             "FailedKillPod",
@@ -163,6 +163,7 @@ impl PodWorker {
             self.record(Event::warning(pod.involved_object(), "FailedUnmount", message));
             retry.pause().await;
         }
+        self.remove_cgroup().await;
         self.change(|state| state.sandbox_state = SandboxState::Stopped);
     }
 

@@ -229,7 +229,7 @@ fn agent_args(given: &[String]) -> Vec<String> {
          --state-dir=/var/lib/nodeling --cert-dir=/var/lib/nodeling/pki --healthz-bind-address=127.0.0.1
          --root-dir=/var/lib/kubelet --imagefs-dir=/var/lib/containerd
          --container-runtime-endpoint=unix://{socket} --image-service-endpoint=unix://{socket}
-         --cgroup-driver=cgroupfs --cgroup-root=/"
+         --cgroup-driver=cgroupfs --cgroup-root=/ --fail-swap-on=false --fail-cgroupv1=false --oom-score-adj=0"
     );
     own.split_whitespace().map(str::to_owned).chain(given.iter().cloned()).collect()
 }
