@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use crate::config::labels;
 use crate::cri;
+use crate::log_files::OpenLogs;
 use crate::runs::{self, ContainerRun};
 
 /// By pod UID.
@@ -44,6 +45,11 @@ pub async fn read(client: &cri::Client) -> Result<Inventory, cri::Error> {
         }
     }
     Ok(pods)
+}
+
+pub fn open_logs(inventory: &Inventory) -> OpenLogs {
+    let runs = inventory.values().flat_map(|pod| pod.runs.values().flatten());
+    runs.filter(|run| run.exit.is_none()).map(|run| (run.id.clone(), run.log_path.clone())).collect()
 }
 
 /// Empty for a sandbox on the host's network.

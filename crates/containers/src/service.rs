@@ -20,7 +20,7 @@ use crate::images::ImageManager;
 use crate::inventory::{self, Inventory};
 use crate::runtime::CriRuntime;
 use crate::shared::Shared;
-use crate::{cri, runtime_status};
+use crate::{cri, image_gc, logs, runtime_status};
 
 /// The containers' thread, connected to the runtime. It ends when this, its clones and its [`CriRuntime`] have gone, which
 /// stops no container.
@@ -80,6 +80,10 @@ impl Containers {
     /// Begins to look after the pods. Call it once.
     pub fn start(&self) -> CriRuntime {
         let shared = self.shared.clone();
+        self.shared.tasks.spawn(async move { logs::rotation::run(&shared.dependencies, &shared.open_logs).await });
+        let shared = self.shared.clone();
+        self.shared.tasks.spawn(async move { image_gc::run(&shared).await });
+        let shared = self.shared.clone();
         self.shared.tasks.spawn(async move { runtime_status::follow(&shared.dependencies, &shared.status).await });
         let inventory = std::mem::take(&mut *self.inventory.lock().unwrap_or_else(PoisonError::into_inner));
         CriRuntime::new(self.shared.clone(), inventory, self.keep_thread.clone())
@@ -102,7 +106,7 @@ fn start_thread() -> std::io::Result<(Handle, oneshot::Sender<()>)> {
     Ok((tasks, keep_thread))
 }
 
-async fn read_runtime(settings: ContainerSettings) -> Result<(Shared, Inventory)> {
+pub(crate) async fn read_runtime(settings: ContainerSettings) -> Result<(Shared, Inventory)> {
     let mut dependencies = Dependencies {
         paths: Paths::new(&settings),
         host: HostFacts::read("/".as_ref()),
@@ -127,6 +131,9 @@ async fn read_runtime(settings: ContainerSettings) -> Result<(Shared, Inventory)
     let shared = Shared {
         cgroups: Arc::new(Cgroups::new(dependencies.clone())),
         images: ImageManager::new(dependencies.clone()),
+        image_records: Default::default(),
+        open_logs: watch::Sender::new(inventory::open_logs(&inventory)),
+        log_watcher: Default::default(),
         dependencies,
         tasks: Handle::current(),
         status: watch::Sender::new(status),

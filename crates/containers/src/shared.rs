@@ -8,7 +8,8 @@ use tokio::sync::watch;
 
 use crate::cgroups::Cgroups;
 use crate::dependencies::Dependencies;
-use crate::images::ImageManager;
+use crate::images::{ImageManager, ImageRecords};
+use crate::log_files::{OpenLogs, Watcher};
 use crate::owners::Owners;
 use crate::registry::Registry;
 use crate::runs::LiveIds;
@@ -20,6 +21,10 @@ pub struct Shared {
     pub tasks: Handle,
     pub cgroups: Arc<Cgroups>,
     pub images: ImageManager,
+    /// Held for a whole garbage collection.
+    pub image_records: tokio::sync::Mutex<ImageRecords>,
+    pub open_logs: watch::Sender<OpenLogs>,
+    pub log_watcher: Watcher,
     pub status: watch::Sender<RuntimeStatus>,
     pub relists: watch::Sender<LiveIds>,
     pub usage: Usage,

@@ -162,6 +162,10 @@ class Host:
                 self.cri.pull(reference)
                 self._pulled.add(reference)
 
+    def forget_pulls(self) -> None:
+        """For a scenario that has removed images, so that they are pulled again."""
+        self._pulled.clear()
+
     def flush_events(self) -> None:
         """An agent sends its Events in order. So once it has rejected a new pod, all earlier Events have arrived."""
         name, namespace = f"flush-{next(self._numbers)}", "/api/v1/namespaces/default"

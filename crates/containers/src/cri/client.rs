@@ -68,6 +68,12 @@ impl Client {
         call!(self.runtime.Status(()))
     }
 
+    /// What the runtime tells of itself, in a form of its own.
+    pub async fn runtime_info(&self) -> Result<BTreeMap<String, String>> {
+        let response: StatusResponse = call!(self.runtime.Status(StatusRequest { verbose: true }))?;
+        Ok(response.info)
+    }
+
     /// `None` from a runtime that lacks the call, as containerd 1 does.
     pub async fn runtime_config(&self) -> Result<Option<RuntimeConfigResponse>> {
         match call!(self.runtime.RuntimeConfig(())) {

@@ -19,8 +19,10 @@ messages! {
     VersionResponse {
         1 version: String, 2 runtime_name: String, 3 runtime_version: String, 4 runtime_api_version: String,
     }
+    StatusRequest { 1 verbose: bool, }
     StatusResponse {
-        1 status: Option<RuntimeStatus>, 3 runtime_handlers: Vec<RuntimeHandler>, 4 features: Option<RuntimeFeatures>,
+        1 status: Option<RuntimeStatus>, 2 info: Map, 3 runtime_handlers: Vec<RuntimeHandler>,
+        4 features: Option<RuntimeFeatures>,
     }
     RuntimeStatus { 1 conditions: Vec<RuntimeCondition>, }
     RuntimeCondition { 1 r#type: String, 2 status: bool, 3 reason: String, 4 message: String, }

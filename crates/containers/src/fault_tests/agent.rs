@@ -45,8 +45,8 @@ impl Node {
         };
         node.start_agent().await;
         node.list_pods();
-        // So that a fault meets the pod's call, and not the first search for orphans.
-        eventually("the first relist", || node.runtime.calls("ListContainers") > 1).await;
+        // So that a fault meets the pod's call, and not the first search for orphans or unused images.
+        eventually("the first relist", || node.runtime.calls("ListContainers") > 2).await;
         node
     }
 

@@ -4,6 +4,9 @@ mod back_off;
 mod keyring;
 mod limits;
 mod manager;
+mod records;
 mod reference;
 
 pub use self::manager::{ImageFailure, ImageManager, ImageRequest};
+pub use self::records::{ImageRecords, UnusedImage};
+pub use self::reference::Reference;

@@ -4,6 +4,7 @@ mod exits;
 mod termination_message;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 use nodeling_model::lifecycle::Termination;
@@ -25,6 +26,8 @@ pub struct ContainerRun {
     pub hash: String,
     pub image: String,
     pub image_ref: String,
+    /// Empty for a run that the runtime has lost.
+    pub log_path: PathBuf,
     pub user: Option<cri::LinuxContainerUser>,
     pub started_at: Timestamp,
     pub exit: Option<Exit>,
@@ -57,6 +60,7 @@ impl ContainerRun {
             started_at: timestamp(status.started_at),
             image: status.image.map(|image| image.image).unwrap_or_default(),
             image_ref: status.image_ref,
+            log_path: status.log_path.into(),
             user: status.user.and_then(|user| user.linux),
             id: status.id,
             exit,

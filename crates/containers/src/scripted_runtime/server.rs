@@ -18,7 +18,7 @@ use tokio::task::JoinHandle;
 use tonic::{Code, Status};
 
 use super::state::State;
-use crate::cri::Client;
+use crate::cri::{self, Client};
 use crate::dependencies::Dependencies;
 use crate::files::Paths;
 
@@ -95,6 +95,32 @@ impl ScriptedRuntime {
             node: Default::default(),
             recorder: Default::default(),
         })
+    }
+
+    /// Its tasks run on the test's own runtime, and none has been started.
+    pub async fn shared(&self) -> Arc<crate::shared::Shared> {
+        Arc::new(crate::service::read_runtime(self.settings.clone()).await.unwrap().0)
+    }
+
+    /// Starts the container `main` of a new pod, with a log, as an agent would.
+    pub async fn run_container(&self, pod: &str, image_id: &str) -> cri::ContainerStatus {
+        let (client, logs) = (Client::new(&self.settings), self.settings.pod_logs_dir.join(pod));
+        std::fs::create_dir_all(logs.join("main")).unwrap();
+        let sandbox = cri::PodSandboxConfig {
+            metadata: Some(cri::PodSandboxMetadata { name: pod.to_owned(), ..Default::default() }),
+            log_directory: logs.display().to_string(),
+            ..Default::default()
+        };
+        let container = cri::ContainerConfig {
+            metadata: Some(cri::ContainerMetadata { name: "main".to_owned(), attempt: 0 }),
+            image: Some(cri::ImageSpec { image: image_id.to_owned(), ..Default::default() }),
+            log_path: "main/0.log".to_owned(),
+            ..Default::default()
+        };
+        let sandbox_id = client.run_pod_sandbox(&sandbox, "").await.unwrap();
+        let id = client.create_container(&sandbox_id, container, &sandbox).await.unwrap();
+        client.start_container(&id).await.unwrap();
+        self.state().containers[&id].status.clone()
     }
 
     pub fn listen(&mut self) {

@@ -13,6 +13,7 @@ pub struct State {
     pub lacks_network: bool,
     pub pod_cidr: String,
     pub images: BTreeSet<String>,
+    pub sandbox_image: String,
     /// The user name of each pull that had one.
     pub pulled_as: Vec<String>,
     pub sandboxes: BTreeMap<String, PodSandboxStatus>,
@@ -97,6 +98,11 @@ impl State {
                 let image = self.images.iter().map(|name| image(name)).find(|i| i.id == name || i.repo_tags[0] == name);
                 ImageStatusResponse { image }.encode_to_vec()
             }
+            "ImageFsInfo" => {
+                let fs_id = Some(FilesystemIdentifier { mountpoint: std::env::temp_dir().display().to_string() });
+                let image_filesystems = vec![FilesystemUsage { fs_id, ..Default::default() }];
+                ImageFsInfoResponse { image_filesystems, ..Default::default() }.encode_to_vec()
+            }
             "ListImages" => {
                 ListImagesResponse { images: self.images.iter().map(|name| image(name)).collect() }.encode_to_vec()
             }
@@ -117,6 +123,12 @@ impl State {
                 self.sandboxes.remove(id);
             }
             "StartContainer" => self.start_container(id)?,
+            "ReopenContainerLog" if self.processes.contains(id) => open_log(&self.containers[id].status),
+            "ReopenContainerLog" => return Err(Status::unknown("container is not running")),
+            "RemoveImage" => {
+                let id = decode::<RemoveImageRequest>(request).image.unwrap().image;
+                self.images.retain(|name| image(name).id != id);
+            }
             "StopContainer" if self.containers.contains_key(id) => self.end(id, 0),
             "StopContainer" => return Err(not_found()),
             "RemoveContainer" => {
@@ -136,7 +148,8 @@ impl State {
                 reason: "Scripted".into(),
                 message: "as the test asked".into(),
             });
-        StatusResponse { status: Some(RuntimeStatus { conditions: conditions.into() }), ..Default::default() }
+        let info = [("config".to_owned(), serde_json::json!({"sandboxImage": self.sandbox_image}).to_string())].into();
+        StatusResponse { status: Some(RuntimeStatus { conditions: conditions.into() }), info, ..Default::default() }
     }
 
     fn run_sandbox(&mut self, request: RunPodSandboxRequest) -> Result<RunPodSandboxResponse, Status> {
@@ -188,7 +201,7 @@ impl State {
     }
 
     fn create_container(&mut self, request: CreateContainerRequest) -> Result<CreateContainerResponse, Status> {
-        let ContainerConfig { metadata, image, labels, annotations, mounts, .. } = request.config.unwrap();
+        let ContainerConfig { metadata, image, labels, annotations, mounts, log_path, .. } = request.config.unwrap();
         let pod = pod_name(self.sandboxes.get(&request.pod_sandbox_id).ok_or_else(not_found)?);
         let name = format!("{pod}/{}", metadata.as_ref().unwrap().name);
         if self.containers.values().any(|other| other.name == name && other.status.metadata == metadata) {
@@ -204,6 +217,7 @@ impl State {
             labels,
             annotations,
             mounts,
+            log_path: format!("{}/{log_path}", request.sandbox_config.unwrap().log_directory),
             ..Default::default()
         };
         self.containers.insert(id.clone(), ScriptedContainer { name, sandbox_id: request.pod_sandbox_id, status });
@@ -220,6 +234,7 @@ impl State {
         }
         container.status.set_state(ContainerState::Running);
         container.status.started_at = now();
+        open_log(&container.status);
         self.history.push(format!("start {}", container.name));
         self.processes.insert(id.to_owned());
         Ok(())
@@ -282,6 +297,11 @@ fn selects(selector: &BTreeMap<String, String>, labels: &BTreeMap<String, String
 
 fn image(name: &str) -> Image {
     Image { id: format!("id-of-{name}"), repo_tags: vec![name.to_owned()], size: 1, ..Image::default() }
+}
+
+/// Does nothing if the directory has gone.
+fn open_log(status: &ContainerStatus) {
+    let _ = std::fs::File::options().create(true).append(true).open(&status.log_path);
 }
 
 fn not_found() -> Status {

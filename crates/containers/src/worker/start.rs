@@ -168,9 +168,10 @@ impl PodWorker {
         created.map_err(|error| self.failed(next, CREATE_ERROR, error.message()))
     }
 
-    /// Links its log where log shippers look for it.
+    /// Has its log rotated, and links it where log shippers look for it.
     async fn adopt(&self, next: &NextRun, pod: &WholePod, status: cri::ContainerStatus) -> ContainerRun {
         let (paths, log) = (&self.dependencies().paths, status.log_path.clone());
+        self.shared.open_logs.send_modify(|logs| drop(logs.insert(status.id.clone(), log.as_str().into())));
         let (directory, link) =
             (paths.container_logs.clone(), paths.log_link(pod.metadata(), &pod.container(next.index).name, &status.id));
         let linked = files::blocking(move || {
