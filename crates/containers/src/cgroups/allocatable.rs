@@ -146,6 +146,8 @@ async fn apply(cgroups: &Cgroups, name: &CgroupName, limits: Limits) -> io::Resu
         for class in &classes {
             driver.inherit_cpus(class).await?;
         }
+    } else {
+        driver.inherit_cpus(name).await?;
     }
     // Cgroup v1 refuses a limit below what is in use. On v2 the kernel would choose whom to kill, ahead of eviction.
     if let Some(Limit::At(limit)) = limits.memory

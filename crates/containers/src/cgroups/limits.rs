@@ -44,7 +44,7 @@ pub struct Limits {
     pub pids: Option<Limit>,
     /// Bytes, by the size of page. A size that is left out is limited to nothing.
     pub huge_pages: Option<BTreeMap<u64, u64>>,
-    /// Set on cgroup v2 only.
+    /// Not set on cgroup v1, where a cgroup inherits its parent's.
     pub cpus: Option<BTreeSet<u32>>,
 }
 
