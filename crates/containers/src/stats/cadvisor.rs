@@ -88,7 +88,8 @@ const METRICS: &[(Metric, Source)] = metrics! {
     gauge spec_cpu_quota "CPU time allowed in each period, in microseconds." Count(|it| it.cpu_quota);
     gauge spec_cpu_shares "Its share of a busy CPU." Count(|it| it.cpu_shares.or(Some(0)));
     gauge spec_memory_limit_bytes "Its memory limit, or 0." Memory(|it| it.limit.unwrap_or(0));
-    gauge spec_memory_swap_limit_bytes "Its swap limit, or 0." Memory(|it| it.swap_limit.unwrap_or(0));
+    gauge spec_memory_swap_limit_bytes "Its limit on swap, which on cgroup v1 includes memory, or 0."
+        Memory(|it| it.memory_and_swap_limit.or(it.swap_limit).unwrap_or(0));
     gauge start_time_seconds "When it started, as a Unix time." StartTime;
     gauge threads "Its threads." Count(|it| it.threads);
     gauge threads_max "Its limit on threads, or 0." Count(|it| it.threads.and(it.thread_limit.or(Some(0))));

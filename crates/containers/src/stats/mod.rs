@@ -2,6 +2,8 @@
 
 mod cadvisor;
 mod summary;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::io;

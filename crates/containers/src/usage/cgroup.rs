@@ -36,8 +36,9 @@ pub struct Memory {
     pub major_page_faults: u64,
     /// The node's is its capacity.
     pub limit: Option<u64>,
-    /// On cgroup v1, of memory and swap together.
     pub swap_limit: Option<u64>,
+    /// Only cgroup v1 has it.
+    pub memory_and_swap_limit: Option<u64>,
 }
 
 impl CgroupReader {
@@ -65,7 +66,9 @@ impl CgroupReader {
             memory.swap = number(&directory, "memory.swap.current").unwrap_or(0);
         } else {
             memory.limit = limit(&directory, "memory.limit_in_bytes");
-            memory.swap_limit = limit(&directory, "memory.memsw.limit_in_bytes");
+            memory.memory_and_swap_limit = limit(&directory, "memory.memsw.limit_in_bytes");
+            memory.swap_limit =
+                memory.memory_and_swap_limit.zip(memory.limit).map(|(both, own)| both.saturating_sub(own));
         }
         Some(memory)
     }

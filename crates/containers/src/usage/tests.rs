@@ -32,7 +32,7 @@ const V1: &[(&str, &str)] = &[
         "rss 1\npgfault 7\ntotal_rss_huge 2\ntotal_rss 500\ntotal_cache 400\ntotal_swap 30\ntotal_inactive_file 300",
     ),
     ("memory/@/memory.limit_in_bytes", "4096"),
-    ("memory/@/memory.memsw.limit_in_bytes", "9223372036854771712"),
+    ("memory/@/memory.memsw.limit_in_bytes", "5000"),
     ("memory/@/memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 3"),
     ("memory/@/cgroup.procs", "41\n42"),
     ("cpuacct/@/cpuacct.usage", "5000000000"),
@@ -50,7 +50,8 @@ const V2: &[(&str, &str)] = &[
     ("@/memory.current", "1000"),
     ("@/memory.stat", "anon_thp 2\nanon 500\nfile 400\ninactive_file 300\npgfault 7"),
     ("@/memory.max", "4096"),
-    ("@/memory.swap.max", "max"),
+    ("@/memory.swap.max", "904"),
+    ("@/pids.max", "max"),
     ("@/memory.swap.current", "30"),
     ("@/memory.events.local", "max 5\noom 1\noom_kill 3"),
     (
@@ -108,13 +109,15 @@ fn a_container_reads_the_same_on_either_version_under_either_driver() {
         let Cgroup { cpu_time, nano_cores, memory, details, .. } = &container.cgroup;
         assert_eq!((container.cgroup.path.as_str(), *cpu_time, *nano_cores), (path, Some(5_000_000_000), None));
         let used = Memory { usage: 1000, working_set: 700, rss: 500, cache: 400, swap: 30, ..Default::default() };
-        assert_eq!(*memory, Some(Memory { page_faults: 7, limit: Some(4096), ..used }));
+        let memory_and_swap_limit = if files == V1 { Some(5000) } else { None };
+        let limited = Memory { limit: Some(4096), swap_limit: Some(904), memory_and_swap_limit, ..used };
+        assert_eq!(*memory, Some(Memory { page_faults: 7, ..limited }));
 
         let it = details.as_ref().unwrap();
         assert_eq!((it.user_time, it.system_time), (Some(3_000_000_000), Some(2_000_000_000)));
         assert_eq!((it.cpu_shares, it.cpu_quota, it.cpu_period), (Some(106), Some(20_000), Some(100_000)));
         assert_eq!(it.throttling, Some(Throttling { periods: 9, throttled_periods: 4, throttled_time: 6000 }));
-        assert_eq!((it.oom_kills, it.processes), (Some(3), Some(2)));
+        assert_eq!((it.oom_kills, it.processes, it.thread_limit), (Some(3), Some(2), None));
         let io = DeviceIo { device: "/dev/sda".into(), reads: 1, writes: 2, read_bytes: 10, written_bytes: 20 };
         assert_eq!(it.devices, [io]);
         let stalls = it.memory_pressure.as_ref().map(|psi| (psi.some.avg10, psi.some.total, psi.full.total));
@@ -164,14 +167,14 @@ fn ephemeral_storage_is_logs_the_hosts_file_and_volumes_on_the_nodes_disk() {
     let root = tempfile::tempdir().unwrap();
     let paths = Paths { root: root.path().into(), pod_logs: root.path().join("logs"), container_logs: "".into() };
     let pod = WholePod::from_yaml(
-        "{metadata: {name: p, namespace: n, uid: u}, spec: {containers: [{name: main}], volumes: [
+        "{metadata: {name: p, namespace: ns, uid: u}, spec: {containers: [{name: main}], volumes: [
             {name: disk, emptyDir: {}}, {name: ram, emptyDir: {medium: Memory}}, {name: map, configMap: {name: c}},
             {name: key, secret: {secretName: s}}, {name: host, hostPath: {path: /}}, {name: unused, emptyDir: {}}]}}",
     );
     for volume in ["empty-dir/disk", "empty-dir/ram", "configmap/map", "secret/key"] {
         write(&root.path().join(format!("pods/u/volumes/kubernetes.io~{volume}/file")), "text");
     }
-    for file in ["pods/u/etc-hosts", "logs/n_p_u/main/0.log", "logs/n_p_u/main/1.log"] {
+    for file in ["pods/u/etc-hosts", "logs/ns_p_u/main/0.log", "logs/ns_p_u/main/1.log"] {
         write(&root.path().join(file), "text");
     }
     let disk = disk::measure(&paths, &pod);
