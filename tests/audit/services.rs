@@ -66,6 +66,22 @@ fn a_masked_kubelet_or_a_running_nodeling_leaves_nodelings_own_settings() {
 }
 
 #[test]
+fn a_nodeling_that_runs_containers_is_audited_in_the_kubelet_s_place() {
+    let config = ("etc/own.toml", "runtime = 'cri'\nmax-pods = 30\nenforce-node-allocatable = ['none']");
+    let process = ("proc/9/cmdline", "/usr/bin/nodelingd\0--config=/etc/own.toml\0--kube-reserved=cpu=100m\0");
+    let tree = host(&[&KUBEADM[..], &[config, process]].concat());
+    let report = audit([tree.flag()]);
+    assert_contains(&report["sources"], "the running nodeling (process 9)");
+    assert_eq!(figures(&report), ["7900m", "32668Mi", "30"]);
+    let fix = text(&expect_finding(&report["nodes"][0], "not-enforced", "warning")["fix"]);
+    assert!(fix.ends_with("etc/own.toml\nenforce-node-allocatable = [\"pods\"]"), "{fix}");
+
+    tree.write("proc/10/cmdline", "/usr/bin/kubelet\0");
+    assert_contains(&audit([tree.flag()])["sources"], "the running kubelet (process 10)");
+    assert_contains(&audit([tree.flag(), "--kubelet-pid=9".into()])["sources"], "the running nodeling");
+}
+
+#[test]
 fn finds_each_stopped_distribution() {
     let flags = "kubelet-arg: [max-pods=30, eviction-hard=memory.available<1Gi]";
     let profile = "apiVersion: k0s.k0sproject.io/v1beta1\nkind: ClusterConfig\n\

@@ -20,6 +20,8 @@ pub enum Packaging {
     K0s,
     /// The kubelet is part of the kubelite process, which reads its flags from a file.
     MicroK8s,
+    /// nodeling's own agent, which stands in the kubelet's place if its settings say `--runtime cri`.
+    Nodeling,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,6 +55,15 @@ pub fn nodelings(host_root: &Path) -> Vec<(u32, Vec<String>)> {
         is_agent.then(|| (pid, words.map(str::to_owned).collect()))
     };
     pids(host_root).filter_map(agent).collect()
+}
+
+/// nodeling's own agents, by process ID.
+pub fn running_nodelings(host_root: &Path) -> Vec<Kubelet> {
+    let agent =
+        |(pid, arguments)| Kubelet { pid, packaging: Packaging::Nodeling, arguments, host_root: host_root.to_owned() };
+    let mut found: Vec<_> = nodelings(host_root).into_iter().map(agent).collect();
+    found.sort_by_key(|agent| agent.pid);
+    found
 }
 
 fn pids(host_root: &Path) -> impl Iterator<Item = u32> {

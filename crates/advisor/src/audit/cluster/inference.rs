@@ -50,6 +50,10 @@ pub fn from_configz(
         let mut layers = ConfigLayers::default();
         layers.version = Some(version);
         layers.add_dump(configz);
+        if node.status.node_info.is_of_nodeling_with_containers() {
+            layers.is_nodeling = true;
+            layers.add_flags(Syntax::Flags, "in nodeling's flags", vec!["--runtime=cri".to_owned()]);
+        }
         if let Some(flag) = flag {
             layers.add_flags(Syntax::Flags, "in the kubelet's flags", vec![flag.to_owned()]);
         }
@@ -62,7 +66,7 @@ pub fn from_configz(
         return plain;
     }
     let mut flags = vec!["--experimental-allocatable-ignore-eviction"];
-    if configz.get("maxPods").is_none() {
+    if configz.get("maxPods").is_none_or(|count| count.text() == Some("0")) {
         flags.push("--max-pods=0");
     }
     flags.into_iter().map(|flag| with(Some(flag))).find(explains).unwrap_or(plain)

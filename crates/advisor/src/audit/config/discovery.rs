@@ -23,9 +23,13 @@ const K3S: [&str; 2] = ["k3s", "k3s-agent"];
 const RKE2: [&str; 2] = ["rke2-server", "rke2-agent"];
 const K0S: [&str; 2] = ["k0sworker", "k0scontroller"];
 
-/// The running kubelet with this process ID, or else the first. Also returns a note if there are others.
+/// The running kubelet with this process ID, or else the first. Also returns a note if there are others. A nodeling that
+/// runs containers counts as one where there is no other, or where it is asked for.
 pub fn find_kubelet(host_root: &Path, pid: Option<u32>) -> Result<(Option<Kubelet>, Option<String>)> {
-    let running = kubelet::running(host_root);
+    let mut running = kubelet::running(host_root);
+    if running.iter().all(|kubelet| pid.is_some_and(|pid| pid != kubelet.pid)) {
+        running.extend(kubelet::running_nodelings(host_root).into_iter().filter(runs_containers));
+    }
     let pids = running.iter().map(|kubelet| kubelet.pid.to_string()).collect::<Vec<_>>().join(", ");
     let chosen = running.iter().find(|kubelet| pid.is_none_or(|pid| pid == kubelet.pid)).cloned();
     if let (None, Some(pid)) = (&chosen, pid) {
@@ -40,6 +44,12 @@ pub fn find_kubelet(host_root: &Path, pid: Option<u32>) -> Result<(Option<Kubele
         chosen,
         Some(format!("{count} are running ({pids}). The first was audited; choose another with --kubelet-pid.")),
     ))
+}
+
+fn runs_containers(nodeling: &Kubelet) -> bool {
+    let mut flags_alone = LoadedConfig::default();
+    flags_alone.layers.add_flags(Syntax::Flags, "", nodeling.arguments.clone());
+    LoadedConfig::from_kubelet(nodeling).unwrap_or(flags_alone).layers.resolve().settings.containers.is_some()
 }
 
 /// Those of these services that are installed, with the enabled ones first.
@@ -59,11 +69,16 @@ impl LoadedConfig {
             Packaging::K0s => "the running kubelet of k0s",
             Packaging::K3s => "the running k3s",
             Packaging::MicroK8s => "the running MicroK8s",
+            Packaging::Nodeling => "the running nodeling",
         };
         loaded.sources.push(format!("{program} (process {})", kubelet.pid));
         loaded.layers.is_running = true;
         match kubelet.packaging {
-            Packaging::Plain => loaded.add_running_kubelet(kubelet, &locate)?,
+            Packaging::Plain => loaded.add_running_process(kubelet, "kubelet", "in the kubelet's flags", &locate)?,
+            Packaging::Nodeling => {
+                loaded.layers.is_nodeling = true;
+                loaded.add_running_process(kubelet, "nodeling", "in nodeling's flags", &locate)?;
+            }
             Packaging::Rke2 => loaded.add_running_rke2(kubelet, &locate)?,
             Packaging::K0s => loaded.add_running_k0s(kubelet, &locate)?,
             Packaging::K3s => loaded.add_running_k3s(kubelet, &locate)?,
@@ -77,11 +92,11 @@ impl LoadedConfig {
         Ok(loaded)
     }
 
-    fn add_running_kubelet(&mut self, kubelet: &Kubelet, locate: Locate) -> Result<()> {
-        match self.peek_at_service(&["kubelet"], locate) {
+    fn add_running_process(&mut self, kubelet: &Kubelet, service: &str, place: &str, locate: Locate) -> Result<()> {
+        match self.peek_at_service(&[service], locate) {
             // The unit shows which file each flag comes from.
             Some(unit) if !unit.flags.is_empty() && unit.words() == kubelet.arguments => self.add_flags_of(unit),
-            _ => self.layers.add_flags(Syntax::Flags, "in the kubelet's flags", kubelet.arguments.clone()),
+            _ => self.layers.add_flags(Syntax::Flags, place, kubelet.arguments.clone()),
         }
         self.add_named_files(locate)
     }
@@ -146,10 +161,16 @@ impl LoadedConfig {
         if newer.is_empty() {
             return;
         }
-        let message = format!(
-            "{} changed after the kubelet started, and its next restart will apply any new settings.",
-            listed(newer.iter().map(|path| path.display()))
-        );
+        let newer = listed(newer.iter().map(|path| path.display()));
+        // It may have reloaded them, which leaves no trace.
+        if kubelet.packaging == Packaging::Nodeling {
+            return self.notes.push(format!(
+                "{newer} changed after nodeling started, so these figures may differ from the Node's until it is \
+                 reloaded or restarted."
+            ));
+        }
+        let message =
+            format!("{newer} changed after the kubelet started, and its next restart will apply any new settings.");
         let problem = Problem::new(Rule::RestartPending, message);
         self.layers.problems.push(problem.advise("drain the node and restart the kubelet, or undo the change"));
         let note = "A file was written after the kubelet started, so these figures may differ from the Node's.";

@@ -28,8 +28,10 @@ pub struct EffectiveConfig {
     pub is_inferred: bool,
     /// Some config files could not be read.
     pub is_incomplete: bool,
-    /// This configures nodeling, which starts no containers and makes no cgroups, rather than a kubelet.
+    /// This configures nodeling rather than a kubelet.
     pub is_nodeling: bool,
+    /// False for a nodeling without `--runtime cri`, which starts no containers and makes no cgroups.
+    pub runs_containers: bool,
     /// The kubelet has no config file, and therefore no default thresholds.
     pub lacks_file: bool,
     /// The static memory manager is on, so `reservedMemory` must add up to the memory that is withheld.
@@ -48,7 +50,7 @@ impl EffectiveConfig {
     }
 
     pub fn refuses_cgroup_v1(&self) -> bool {
-        !self.is_nodeling && self.kubelet.fail_cgroup_v1.unwrap_or(self.version.has(Feature::FailCgroupV1))
+        self.runs_containers && self.kubelet.fail_cgroup_v1.unwrap_or(self.version.has(Feature::FailCgroupV1))
     }
 
     /// Whether `enforceNodeAllocatable` names `pods`, `system-reserved` or `kube-reserved`.

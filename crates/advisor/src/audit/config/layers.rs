@@ -235,6 +235,7 @@ impl ConfigLayers {
             is_inferred: self.is_inferred,
             is_incomplete: self.is_incomplete,
             is_nodeling: self.is_nodeling,
+            runs_containers: !self.is_nodeling || resolved.settings.containers.is_some(),
             lacks_file: !self.has_main && resolved.setting(Key::EvictionHard).is_none(),
             has_static_memory_manager: given.text(kubelet_keys::MEMORY_MANAGER_POLICY) == "Static",
             reserved_memory: memory_limits::reservations(&given),

@@ -134,7 +134,7 @@ fn of_host(node: &NodeAudit, scope: &Scope) -> Option<Value> {
     let providers = providers(inputs, instance)
         .map(|(provider, allocation)| json!({"name": provider.name(), "allocatable": allocation.allocatable()}));
     let enforced: &[String] =
-        if inputs.config.is_nodeling { &[] } else { &inputs.config.kubelet.enforce_node_allocatable };
+        if inputs.config.runs_containers { &inputs.config.kubelet.enforce_node_allocatable } else { &[] };
     Some(json!({
         "enforced": enforced,
         "measured": inputs.measured.as_ref().map(measured),

@@ -62,7 +62,7 @@ pub fn findings(document: &mut Document, audit: &Audit) {
 fn summary(inputs: &RuleInputs) -> Vec<(&'static str, String)> {
     let mut lines = Vec::from_iter(inputs.provider.map(|provider| ("Provider", format!("the defaults of {provider}"))));
     let config = &inputs.config;
-    if !config.is_nodeling {
+    if config.runs_containers {
         let cgroups = [
             ("pods", &None),
             ("system-reserved", &config.kubelet.system_reserved_cgroup),

@@ -60,7 +60,7 @@ pub fn metrics(audit: &Audit) -> Result<String, fmt::Error> {
     family("withheld", "Withheld from pods, in cores or bytes. Absent if the settings were not read.", withheld);
     if matches!(audit.scope, Scope::Host { .. }) {
         family("kubelet_settings_read", "1 if a kubelet's settings were found and all read, else 0.", |node| {
-            vec![(Vec::new(), f64::from(!node.inputs.config.is_nodeling && !node.inputs.config.is_incomplete))]
+            vec![(Vec::new(), f64::from(node.inputs.config.runs_containers && !node.inputs.config.is_incomplete))]
         });
         family("used", "Used outside pods, in cores or bytes.", |node| {
             by_part(|resource| advice::used(&node.inputs, resource))

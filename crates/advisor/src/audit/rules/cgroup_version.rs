@@ -12,8 +12,9 @@ pub fn evaluate(inputs: &RuleInputs) -> Option<Problem> {
     if !inputs.is_cgroup_v1 || !config.refuses_cgroup_v1() {
         return None;
     }
+    let agent = if config.is_nodeling { "nodeling for Kubernetes" } else { "kubelet" };
     let message = format!(
-        "This host uses cgroup v1, where kubelet {} does not start unless failCgroupV1 is false.",
+        "This host uses cgroup v1, where {agent} {} does not start unless failCgroupV1 is false.",
         config.version
     );
     Some(

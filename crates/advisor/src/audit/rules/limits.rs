@@ -19,7 +19,7 @@ const FEWEST_POD_PIDS: u64 = 1024;
 const MOST_PIDS: u64 = 1 << 22;
 
 pub fn evaluate(inputs: &RuleInputs) -> Vec<Problem> {
-    if inputs.config.is_nodeling {
+    if !inputs.config.runs_containers {
         return Vec::new();
     }
     [pod_pids(inputs), logs_unreserved(inputs)].into_iter().flatten().collect()

@@ -103,7 +103,7 @@ fn swap(measured: &Measured) -> Option<Problem> {
 fn not_enforced(config: &EffectiveConfig) -> Option<Problem> {
     let message = "Allocatable is not enforced on pods, so only the scheduler respects the reservations, and running \
                    pods can grow into them.";
-    if config.is_nodeling || config.enforces("pods") {
+    if !config.runs_containers || config.enforces("pods") {
         return None;
     }
     let kept = config.kubelet.enforce_node_allocatable.iter().filter(|level| *level != "none").cloned();
