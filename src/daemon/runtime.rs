@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use nodeling_agent::node::NodeConfig;
-use nodeling_agent::pods::{ContainerDetails, Ownership, PodRuntime, SyncContext};
+use nodeling_agent::pods::{ContainerDetails, Ownership, PodRuntime, ResizeProgress, SyncContext};
 use nodeling_containers::pod::WholePod;
 use nodeling_containers::{CriPod, CriRuntime};
 use nodeling_model::event::Event;
@@ -13,6 +13,7 @@ use nodeling_model::lifecycle::{ObservedPod, PodAction, PodSummary};
 use nodeling_model::moment::Moment;
 use nodeling_model::node::Node;
 use nodeling_model::pod::Pod;
+use nodeling_model::resize::ContainerResources;
 use nodeling_model::signal::Usage;
 use nodeling_simulator::runtime::SimulatedRuntime;
 
@@ -114,6 +115,18 @@ impl PodRuntime for HostRuntime {
 
     fn rejection(&self, handle: &HostPod) -> Option<(&'static str, String)> {
         either!(self as runtime, handle: HostPod => runtime.rejection(handle))
+    }
+
+    fn allocated(&self, handle: &HostPod) -> Option<ContainerResources> {
+        either!(self as runtime, handle: HostPod => runtime.allocated(handle))
+    }
+
+    fn allocate(&mut self, handle: &mut HostPod, resources: &ContainerResources) {
+        either!(self as runtime, handle: HostPod => runtime.allocate(handle, resources));
+    }
+
+    fn resize_progress(&self, handle: &HostPod) -> ResizeProgress {
+        either!(self as runtime, handle: HostPod => runtime.resize_progress(handle))
     }
 
     fn refresh(&mut self, handle: &mut HostPod, pod: &PodSummary, context: &mut SyncContext<'_>) -> bool {

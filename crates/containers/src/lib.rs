@@ -4,6 +4,7 @@
 //! runtime, pull or mount can delay the heartbeat.
 
 pub mod cgroups;
+mod checkpoints;
 pub mod cluster;
 pub mod config;
 pub mod cri;

@@ -1,12 +1,15 @@
 //! A pod with all of its spec, which running it for real takes.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, PodSpec};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use nodeling_model::event::{Event, InvolvedObject};
 use nodeling_model::names::Labels;
-use nodeling_model::pod::{Pod, PodMeta};
+use nodeling_model::pod::{Pod, PodMeta, ResourceRequirements};
+use nodeling_model::resize::{ContainerResources, Size};
+use nodeling_model::resources::{CPU, Resources};
 use serde::{Deserialize, Deserializer, de};
 use serde_ignored::Path;
 use serde_json::value::RawValue;
@@ -91,6 +94,44 @@ impl WholePod {
         pod.ephemeral_containers.sort_by_key(|container| place(&container.name));
         pod.trimmed.spec.ephemeral_containers.sort_by_key(|container| place(&container.name));
         Some(pod)
+    }
+
+    /// The same pod with its containers at other sizes.
+    pub fn with_resources(&self, resources: &ContainerResources) -> Cow<'_, Self> {
+        if resources.matches(&self.trimmed.spec) {
+            return Cow::Borrowed(self);
+        }
+        let spelled = |list: &Resources| {
+            let amounts = list.iter().map(|(name, amount)| (name.clone(), Quantity(amount.to_string())));
+            if list.is_empty() { None } else { Some(amounts.collect()) }
+        };
+        let mut pod = self.clone();
+        resources.apply_to(&mut pod.trimmed.spec);
+        for container in pod.spec.init_containers.iter_mut().flatten().chain(&mut pod.spec.containers) {
+            if let Some(own) = resources.0.get(&container.name) {
+                let whole = container.resources.get_or_insert_default();
+                (whole.requests, whole.limits) = (spelled(&own.requests), spelled(&own.limits));
+            }
+        }
+        Cow::Owned(pod)
+    }
+
+    /// An ephemeral container has none.
+    pub fn resources(&self, index: usize) -> Option<&ResourceRequirements> {
+        Some(&self.trimmed.spec.all_containers().nth(index)?.resources)
+    }
+
+    pub fn size(&self, index: usize) -> Size {
+        self.resources(index).map(Size::of).unwrap_or_default()
+    }
+
+    /// Whether the container's `resizePolicy` keeps it from going from this size to the spec's while it runs.
+    pub fn restarts_to_leave(&self, index: usize, from: Size) -> bool {
+        let (to, mut policies) = (self.size(index), self.container(index).resize_policy.iter().flatten());
+        policies.any(|policy| {
+            let changes = if policy.resource_name == CPU { from.cpu != to.cpu } else { from.memory != to.memory };
+            changes && policy.restart_policy == "RestartContainer"
+        })
     }
 
     /// As the kubelet names a pod in messages: `NAME_NAMESPACE(UID)`.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Container;
 use nodeling_model::lifecycle::{ContainerState, Defect, ObservedContainer, SandboxState};
 use nodeling_model::moment::{Moment, SteadyTime};
+use nodeling_model::resize::Size;
 
 use crate::config::labels::container_hash;
 use crate::pod::{Waiting, WholePod};
@@ -24,6 +25,18 @@ pub struct PodState {
     /// The steady time at which its containers are killed, once the pod is being stopped.
     pub kill_at: Option<Duration>,
     pub stopping_sandbox: bool,
+    pub resize: Option<Box<Resize>>,
+}
+
+/// A resize that has been allocated and is not yet carried out.
+#[derive(Debug, Clone)]
+pub struct Resize {
+    /// What the pod's cgroup has so far.
+    pub pod_cgroup: Size,
+    /// How many other sizes have been allocated since it began.
+    pub revision: u32,
+    /// Why the last attempt failed.
+    pub error: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -45,6 +58,8 @@ pub struct ContainerRecord {
     pub since: SteadyTime,
     pub crash_count: u32,
     pub defect: Option<Defect>,
+    /// The size that the runtime was last given for its current run.
+    pub actuated: Option<Size>,
     /// The steady time at which it is killed, once it has been asked to stop.
     pub kill_at: Option<Duration>,
 }
@@ -58,6 +73,7 @@ impl Default for PodState {
             containers: Vec::new(),
             kill_at: None,
             stopping_sandbox: false,
+            resize: None,
         }
     }
 }
@@ -73,6 +89,7 @@ impl Default for ContainerRecord {
             since: SteadyTime::default(),
             crash_count: 0,
             defect: None,
+            actuated: None,
             kill_at: None,
         }
     }
@@ -101,13 +118,16 @@ impl PodState {
         for (index, (spec, record)) in pod.containers().zip(&mut self.containers).enumerate() {
             let Some(run) = &record.current else { continue };
             let changed = run.hash != container_hash(spec);
+            let old_size = record.actuated.filter(|size| *size != pod.size(index));
             if run.exit.is_some() {
-                // The back-off belongs to the image that crashed.
-                record.crash_count = if changed { 0 } else { record.crash_count };
+                // The back-off belongs to the image that crashed, and to its size.
+                record.crash_count = if changed || old_size.is_some() { 0 } else { record.crash_count };
             } else if sandbox_id.as_ref() != Some(&run.sandbox_id) {
                 record.defect.get_or_insert(Defect::SandboxDied);
             } else if changed && pod.is_lasting(index) {
                 record.defect = Some(Defect::DefinitionChanged);
+            } else if old_size.is_some_and(|size| pod.restarts_to_leave(index, size)) {
+                record.defect = Some(Defect::Resized);
             }
         }
     }

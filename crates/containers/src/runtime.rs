@@ -6,12 +6,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use nodeling_agent::node::NodeConfig;
-use nodeling_agent::pods::{ContainerDetails, Ownership, PodRuntime, SyncContext};
+use nodeling_agent::pods::{ContainerDetails, Ownership, PodRuntime, ResizeProgress, SyncContext};
 use nodeling_model::allocatable::Allocation;
 use nodeling_model::event::Event;
 use nodeling_model::lifecycle::{ObservedContainer, ObservedPod, PodAction, PodSummary};
 use nodeling_model::moment::Moment;
 use nodeling_model::node::Node;
+use nodeling_model::resize::ContainerResources;
 use nodeling_model::signal::Usage;
 use tokio::sync::{oneshot, watch};
 
@@ -20,7 +21,7 @@ use crate::inventory::Inventory;
 use crate::pod::WholePod;
 use crate::pod_state::PodState;
 use crate::shared::Shared;
-use crate::worker::{PodWorker, container_details};
+use crate::worker::{PodWorker, container_details, recover_with_sizes};
 use crate::{config, housekeeping};
 
 pub struct CriRuntime {
@@ -39,6 +40,8 @@ pub struct CriPod {
     worker: Arc<PodWorker>,
     changes: watch::Receiver<PodState>,
     ownership: Ownership,
+    /// From the first sync after its admission, its size changes only when the agent allocates another.
+    is_allocated: bool,
     /// A copy, so that one sync and one status see one moment.
     state: PodState,
     ips: Vec<IpAddr>,
@@ -55,6 +58,12 @@ impl CriRuntime {
             shared.cgroups.all_pods_adopted();
         }
         Self { shared, inventory: Some(inventory), allocation: None, size, id_prefix, _keep_thread: keep_thread }
+    }
+
+    fn keep_sizes_of(&self, keeps: impl Fn(&str) -> bool) {
+        let shared = self.shared.clone();
+        shared.checkpoints.retain(keeps);
+        self.shared.tasks.spawn(async move { shared.checkpoints.save().await });
     }
 }
 
@@ -98,6 +107,8 @@ impl PodRuntime for CriRuntime {
         if self.inventory.take().is_some() {
             self.shared.cgroups.all_pods_adopted();
             self.shared.tasks.spawn(housekeeping::run(self.shared.clone()));
+            let pods = self.shared.pods.all();
+            self.keep_sizes_of(|uid| pods.iter().any(|view| view.pod.borrow().metadata().uid == uid));
         }
     }
 
@@ -108,20 +119,21 @@ impl PodRuntime for CriRuntime {
     fn add(&mut self, spec: &WholePod, _: &PodSummary, now: Moment) -> CriPod {
         let found = self.inventory.as_mut().and_then(|inventory| inventory.remove(&spec.metadata().uid));
         let ownership = if found.is_some() { Ownership::Ours } else { Ownership::NotStarted };
-        let state = PodState::recover(spec, found, &self.id_prefix, now);
+        let (pod, state) = recover_with_sizes(&self.shared.checkpoints, spec, found, &self.id_prefix, now);
         if state.ready_sandbox().is_some() {
-            self.shared.cgroups.adopt_pod(&spec.trimmed);
+            self.shared.cgroups.adopt_pod(&pod.trimmed);
         }
-        let worker = PodWorker::new(self.shared.clone(), spec.seen_at(now.wall), state);
+        let worker = PodWorker::new(self.shared.clone(), pod, state);
         let (changes, state) = (worker.changes(), PodState::default());
-        let mut handle = CriPod { worker, changes, ownership, state, ips: Vec::new(), containers: Vec::new() };
+        let mut handle =
+            CriPod { worker, changes, ownership, is_allocated: false, state, ips: Vec::new(), containers: Vec::new() };
         handle.copy_state();
         handle.ips = handle.worker.pod_ips(&handle.state);
         handle
     }
 
     fn update(&mut self, handle: &mut CriPod, spec: &WholePod) {
-        handle.worker.update(spec);
+        handle.worker.update(&spec.with_resources(&self.allocated(handle).unwrap_or_default()));
         // A status may be written before the next sync, and needs an entry for each container.
         if handle.containers.len() < spec.containers().count() {
             handle.copy_state();
@@ -129,6 +141,8 @@ impl PodRuntime for CriRuntime {
     }
 
     fn remove(&mut self, handle: CriPod) {
+        let pod = handle.worker.pod();
+        self.keep_sizes_of(|uid| uid != pod.metadata().uid);
         self.shared.tasks.spawn(handle.worker.remove());
     }
 
@@ -140,7 +154,24 @@ impl PodRuntime for CriRuntime {
         config::rejection(&self.shared.dependencies, &self.shared.status.borrow(), &handle.worker.pod())
     }
 
-    fn refresh(&mut self, handle: &mut CriPod, _: &PodSummary, _: &mut SyncContext<'_>) -> bool {
+    fn allocated(&self, handle: &CriPod) -> Option<ContainerResources> {
+        let pod = handle.worker.pod();
+        let is_allocated = handle.is_allocated || self.shared.checkpoints.allocated.get(&pod.metadata().uid).is_some();
+        is_allocated.then(|| ContainerResources::of(&pod.trimmed.spec))
+    }
+
+    fn allocate(&mut self, handle: &mut CriPod, resources: &ContainerResources) {
+        handle.worker.allocate(resources);
+    }
+
+    fn resize_progress(&self, handle: &CriPod) -> ResizeProgress {
+        handle.state.resize_progress()
+    }
+
+    fn refresh(&mut self, handle: &mut CriPod, pod: &PodSummary, _: &mut SyncContext<'_>) -> bool {
+        if !std::mem::replace(&mut handle.is_allocated, true) {
+            self.shared.checkpoints.allocated.set(&pod.uid, ContainerResources::of(&handle.worker.pod().trimmed.spec));
+        }
         // Not in `add`, which comes before the node's facts are known.
         handle.worker.resume();
         let changed = handle.changes.has_changed().unwrap_or(false);

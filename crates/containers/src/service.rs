@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
 use crate::cgroups::{self, Cgroups};
+use crate::checkpoints::Checkpoints;
 use crate::config::labels;
 use crate::dependencies::Dependencies;
 use crate::files::Paths;
@@ -134,6 +135,7 @@ pub(crate) async fn read_runtime(settings: ContainerSettings) -> Result<(Shared,
         image_records: Default::default(),
         open_logs: watch::Sender::new(inventory::open_logs(&inventory)),
         log_watcher: Default::default(),
+        checkpoints: Checkpoints::read(&dependencies.settings.root_dir),
         dependencies,
         tasks: Handle::current(),
         status: watch::Sender::new(status),

@@ -7,6 +7,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use crate::cgroups::Cgroups;
+use crate::checkpoints::Checkpoints;
 use crate::dependencies::Dependencies;
 use crate::images::{ImageManager, ImageRecords};
 use crate::log_files::{OpenLogs, Watcher};
@@ -29,5 +30,6 @@ pub struct Shared {
     pub relists: watch::Sender<LiveIds>,
     pub usage: Usage,
     pub owners: Owners,
+    pub checkpoints: Checkpoints,
     pub pods: Registry,
 }

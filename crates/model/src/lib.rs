@@ -19,6 +19,7 @@ pub mod pressure;
 pub mod profile;
 pub mod quantity;
 pub mod release;
+pub mod resize;
 pub mod resources;
 pub mod signal;
 pub mod taint;

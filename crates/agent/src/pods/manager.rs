@@ -2,10 +2,12 @@
 
 use std::borrow::Borrow;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use ipnet::IpNet;
+use nodeling_model::allocatable::Allocation;
 use nodeling_model::event::Event;
 use nodeling_model::fit::NodeInfo;
 use nodeling_model::moment::Moment;
@@ -19,6 +21,7 @@ use nodeling_model::signal::Usage;
 use super::admission::{self, admit_pending};
 use super::eviction::EvictionManager;
 use super::record::PodRecord;
+use super::resize;
 use super::runtime::{PodRuntime, SyncContext};
 use super::status_manager::{PodWrite, StatusManager, WriteOutcome};
 use crate::node::NodeConfig;
@@ -56,6 +59,7 @@ pub struct PodManager<R: PodRuntime> {
     pods: Vec<PodRecord<R>>,
     /// Admission and eviction compare pods, so they wait for the first whole list.
     listed: bool,
+    allocation: Option<Arc<Allocation>>,
     eviction: EvictionManager,
     status: StatusManager,
     events: Vec<Event>,
@@ -68,6 +72,7 @@ impl<R: PodRuntime> PodManager<R> {
             runs_pods: kind != RuntimeKind::None,
             pods: Vec::new(),
             listed: false,
+            allocation: None,
             eviction: EvictionManager::default(),
             status: StatusManager::default(),
             events: Vec::new(),
@@ -103,6 +108,7 @@ impl<R: PodRuntime> PodManager<R> {
     }
 
     pub fn set_node(&mut self, config: &NodeConfig, node: Option<&Node>) {
+        self.allocation = Some(config.allocation.clone());
         self.runtime.set_node(config, node);
     }
 
@@ -122,6 +128,10 @@ impl<R: PodRuntime> PodManager<R> {
         if let (true, Some(info)) = (self.listed, &node.info) {
             let rules = admission::Rules { node: info, runs_pods: self.runs_pods, shutting_down: node.shutting_down };
             if admit_pending(&mut self.pods, &self.runtime, &rules, now, &mut self.events) {
+                next_sync = self.sync_each(node, now);
+            }
+            let room = resize::Room { node: info, allocation: self.allocation.as_deref() };
+            if resize::sync(&mut self.pods, &mut self.runtime, &room, now, &mut self.events) {
                 next_sync = self.sync_each(node, now);
             }
         }

@@ -8,11 +8,13 @@ mod eviction;
 mod manager;
 mod preemption;
 mod record;
+mod resize;
+mod resize_state;
 mod runtime;
 mod status_cache;
 mod status_manager;
 mod status_patch;
 
 pub use self::manager::{NodeContext, PodCounts, PodManager};
-pub use self::runtime::{ContainerDetails, ExitDetails, Ownership, PodRuntime, SyncContext};
+pub use self::runtime::{ContainerDetails, ExitDetails, Ownership, PodRuntime, ResizeProgress, SyncContext};
 pub use self::status_manager::{PodWrite, WriteKind, WriteOutcome};

@@ -11,6 +11,7 @@ use nodeling_model::pod::Pod;
 use nodeling_model::release::KubernetesVersion;
 use nodeling_model::signal::Usage;
 
+use super::resize_state::ResizeState;
 use super::runtime::{Ownership, PodRuntime, SyncContext};
 use super::status_cache::StatusCache;
 
@@ -26,6 +27,7 @@ pub struct PodRecord<R: PodRuntime> {
     /// Set once the pod must stop: the steady time at which its containers are killed.
     pub kill_at: Option<Duration>,
     pub failure: Option<Box<PodFailure>>,
+    pub resize: Option<Box<ResizeState>>,
     pub status: StatusCache,
 }
 
@@ -60,8 +62,10 @@ impl<R: PodRuntime> PodRecord<R> {
     /// `runs_pods` is false under `--runtime none`.
     pub fn new(runtime: &mut R, spec: &R::Spec, runs_pods: bool, version: KubernetesVersion, now: Moment) -> Self {
         let pod: &Pod = spec.borrow();
-        let summary = PodSummary::of(pod, version);
+        let mut summary = PodSummary::of(pod, version);
         let handle = runtime.add(spec, &summary, now);
+        let mut resize = None;
+        ResizeState::observe(&mut resize, pod, runtime.allocated(&handle), version, &mut summary.requests);
         let state = match runtime.ownership(&handle) {
             Ownership::Foreign => PodState::Foreign,
             Ownership::Ours if runs_pods => PodState::Admitted,
@@ -69,7 +73,7 @@ impl<R: PodRuntime> PodRecord<R> {
         };
         let mut status = StatusCache::default();
         status.observe(pod);
-        Self { summary, handle, state, start_time: pod.status.start_time, kill_at: None, failure: None, status }
+        Self { summary, handle, state, start_time: pod.status.start_time, kill_at: None, failure: None, resize, status }
     }
 
     pub fn update(&mut self, runtime: &mut R, spec: &R::Spec, version: KubernetesVersion) {
@@ -78,6 +82,13 @@ impl<R: PodRuntime> PodRecord<R> {
         self.start_time = pod.status.start_time.or(self.start_time);
         self.status.observe(pod);
         runtime.update(&mut self.handle, spec);
+        ResizeState::observe(
+            &mut self.resize,
+            pod,
+            runtime.allocated(&self.handle),
+            version,
+            &mut self.summary.requests,
+        );
         if runtime.ownership(&self.handle) == Ownership::Foreign {
             self.state = PodState::Foreign;
         } else if let PodState::PendingAdmission(pending) = &mut self.state {

@@ -11,6 +11,7 @@ use nodeling_model::lifecycle::{ObservedPod, PodAction, PodSummary};
 use nodeling_model::moment::Moment;
 use nodeling_model::node::Node;
 use nodeling_model::pod::Pod;
+use nodeling_model::resize::ContainerResources;
 use nodeling_model::signal::Usage;
 use serde_json::{Map, Value};
 
@@ -55,6 +56,19 @@ pub trait PodRuntime {
     /// The reason and the message with which a new pod is rejected, if this runtime is not to run it.
     fn rejection(&self, _handle: &Self::Handle) -> Option<(&'static str, String)> {
         None
+    }
+
+    /// The size at which the pod runs, which a later spec does not change. `None` before the pod is admitted, and from a
+    /// runtime that resizes nothing: such a pod holds whatever its spec asks for.
+    fn allocated(&self, _handle: &Self::Handle) -> Option<ContainerResources> {
+        None
+    }
+
+    /// Begins to give the pod a new size.
+    fn allocate(&mut self, _handle: &mut Self::Handle, _resources: &ContainerResources) {}
+
+    fn resize_progress(&self, _handle: &Self::Handle) -> ResizeProgress {
+        ResizeProgress::Done
     }
 
     /// Takes in what has happened to the pod since the last call. True if [`Self::observe`] has changed.
@@ -108,6 +122,15 @@ pub struct ExitDetails {
     pub container_id: String,
     pub reason: String,
     pub message: String,
+}
+
+/// How far the containers are from their allocated size.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ResizeProgress {
+    Done,
+    Working,
+    /// The runtime goes on trying.
+    Failed(String),
 }
 
 /// Who started a pod's containers.

@@ -149,9 +149,10 @@ fn needed_write<R: PodRuntime>(
             let digest = StatusDigest::of_computed(&status, observed.ips, host_ips);
             let details: Vec<_> =
                 (0..status.containers.len()).map_while(|index| runtime.details(&record.handle, index)).collect();
+            let resize = record.resize.as_ref().map(|resize| &resize.conditions);
             let details_hash = match details.is_empty() {
                 true => 0,
-                false => hash((&details, &pod.readiness_gate_failure, pod.generation)) as u32,
+                false => hash((&details, &pod.readiness_gate_failure, pod.generation, resize)) as u32,
             };
             if (digest, details_hash) == (stored, record.status.details) {
                 return None;

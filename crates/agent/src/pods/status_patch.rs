@@ -42,6 +42,9 @@ pub fn admitted<R: PodRuntime>(
     }
     conditions.push(scheduled);
     let mut patch = with_phase(record, status.phase, conditions, now);
+    if let Some(resize) = &record.resize {
+        resize.conditions.add_to(&mut patch, status.phase);
+    }
     let mut containers: Vec<_> = status.containers.iter().enumerate().collect();
     // The kubelet lists init containers in their order, and the others by name.
     containers.sort_by_key(|(_, container)| if container.spec.kind.is_init() { "" } else { &*container.spec.name });

@@ -23,11 +23,13 @@ pub const TERMINATION_GRACE_PERIOD: &str = "io.kubernetes.pod.terminationGracePe
 pub fn container_hash(container: &Container) -> String {
     let image = container.image.as_deref().unwrap_or_default();
     let json = object([("image", Some(string(image))), ("name", Some(string(&container.name)))]);
-    // The kubelet takes the 32-bit FNV-1a hash of a debug print of the JSON's bytes.
     let bytes: Vec<String> = json.bytes().map(|byte| byte.to_string()).collect();
-    let printed = format!("([]uint8)[{}]", bytes.join(" "));
-    let hash = printed.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    format!("{hash:x}")
+    format!("{:x}", go_hash(&format!("([]uint8)[{}]", bytes.join(" "))))
+}
+
+/// The kubelet hashes a value by taking the 32-bit FNV-1a hash of a debug print of it.
+pub fn go_hash(printed: &str) -> u32 {
+    printed.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }
 
 fn identity(pod: &WholePod) -> [(String, String); 3] {

@@ -74,13 +74,18 @@ impl Node {
 
     /// A pod with one container, `main`. As in the API server, the tag `latest` makes its pull policy `Always`.
     pub fn create(&mut self, name: &str, image: &str) {
+        self.define(name, image);
+        self.patch(name, &json!({}));
+    }
+
+    /// The agent hears of it with the first patch.
+    pub fn define(&mut self, name: &str, image: &str) {
         let policy = if image.ends_with(":latest") { "Always" } else { "IfNotPresent" };
         let container = json!({"name": "main", "image": image, "imagePullPolicy": policy});
         let spec = json!({"containers": [container], "restartPolicy": "Always", "dnsPolicy": "Default",
             "enableServiceLinks": false, "terminationGracePeriodSeconds": 30});
         let metadata = json!({"name": name, "namespace": "default", "uid": name});
         self.pods.insert(name.to_owned(), json!({"metadata": metadata, "spec": spec}));
-        self.patch(name, &json!({}));
     }
 
     pub async fn run(&mut self, name: &str) {
@@ -88,7 +93,7 @@ impl Node {
         self.until_ready(name).await;
     }
 
-    fn patch(&mut self, name: &str, patch: &Value) {
+    pub fn patch(&mut self, name: &str, patch: &Value) {
         self.store(name, patch);
         self.announce(name);
     }
@@ -163,7 +168,7 @@ impl Node {
     }
 
     fn sync(&mut self) {
-        let (labels, allocatable) = (Labels::new(), serde_json::from_str(r#"{"pods": "110"}"#).unwrap());
+        let (labels, allocatable) = (Labels::new(), serde_json::from_str(r#"{"pods": "110", "cpu": "4"}"#).unwrap());
         let node = NodeContext {
             info: Some(NodeInfo {
                 name: "node",
@@ -208,7 +213,9 @@ fn merge(stored: &mut Value, patch: &Value) {
         Value::Array(patch) => {
             let mut items = stored.as_array().cloned().unwrap_or_default();
             let replaces = patch.iter().any(|item| item["$patch"] == "replace");
-            items.retain(|item| !replaces && item["type"].is_string());
+            let is_deleted =
+                |kind: &Value| patch.iter().any(|item| item["$patch"] == "delete" && item["type"] == *kind);
+            items.retain(|item| !replaces && item["type"].is_string() && !is_deleted(&item["type"]));
             for item in patch.iter().filter(|item| item.get("$patch").is_none()) {
                 let known = items.iter().position(|known| item["type"].is_string() && known["type"] == item["type"]);
                 let index = known.unwrap_or(items.len());

@@ -1,6 +1,7 @@
 //! Pods through faults of the runtime and of the agent. Most tests end by checking every start and end of a process.
 
 mod agent;
+mod resize;
 
 use std::time::Duration;
 

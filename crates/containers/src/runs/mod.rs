@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use nodeling_model::lifecycle::Termination;
+use nodeling_model::resize::{Bounds, Size};
 
 pub use self::exits::{ExitWatch, LiveIds};
 pub use self::termination_message::termination_log;
@@ -29,6 +30,8 @@ pub struct ContainerRun {
     /// Empty for a run that the runtime has lost.
     pub log_path: PathBuf,
     pub user: Option<cri::LinuxContainerUser>,
+    /// As far as the runtime reports it. It knows no memory request.
+    pub size: Size,
     pub started_at: Timestamp,
     pub exit: Option<Exit>,
 }
@@ -57,6 +60,7 @@ impl ContainerRun {
             sandbox_id: sandbox_id.to_owned(),
             restart_count: restart_count(&status.annotations),
             hash: status.annotations.get(labels::HASH).cloned().unwrap_or_default(),
+            size: reported_size(&status),
             started_at: timestamp(status.started_at),
             image: status.image.map(|image| image.image).unwrap_or_default(),
             image_ref: status.image_ref,
@@ -88,6 +92,16 @@ impl Exit {
             message: "The container could not be located when the pod was terminated".to_owned(),
         }
     }
+}
+
+pub fn reported_size(status: &cri::ContainerStatus) -> Size {
+    let Some(linux) = status.resources.as_ref().and_then(|it| it.linux.as_ref()) else { return Size::default() };
+    let [shares, quota, period, memory] =
+        [linux.cpu_shares, linux.cpu_quota, linux.cpu_period, linux.memory_limit_in_bytes]
+            .map(|amount| amount.max(0).unsigned_abs());
+    let request = shares.saturating_mul(1000).div_ceil(1024);
+    let limit = quota.saturating_mul(1000).checked_div(period).unwrap_or(0);
+    Size { cpu: Bounds { request, limit }, memory: Bounds { request: 0, limit: memory } }
 }
 
 pub fn restart_count(annotations: &BTreeMap<String, String>) -> u32 {

@@ -116,6 +116,11 @@ impl State {
                 let config = decode::<UpdateRuntimeConfigRequest>(request).runtime_config.unwrap();
                 self.pod_cidr = config.network_config.unwrap().pod_cidr;
             }
+            "UpdateContainerResources" => {
+                let linux = decode::<UpdateContainerResourcesRequest>(request).linux;
+                let container = self.containers.get_mut(id).ok_or_else(not_found)?;
+                container.status.resources = Some(ContainerResources { linux });
+            }
             "StopPodSandbox" => self.stop_sandbox(id)?,
             "RemovePodSandbox" => {
                 let _ = self.stop_sandbox(id);
@@ -201,7 +206,8 @@ impl State {
     }
 
     fn create_container(&mut self, request: CreateContainerRequest) -> Result<CreateContainerResponse, Status> {
-        let ContainerConfig { metadata, image, labels, annotations, mounts, log_path, .. } = request.config.unwrap();
+        let ContainerConfig { metadata, image, labels, annotations, mounts, log_path, linux, .. } =
+            request.config.unwrap();
         let pod = pod_name(self.sandboxes.get(&request.pod_sandbox_id).ok_or_else(not_found)?);
         let name = format!("{pod}/{}", metadata.as_ref().unwrap().name);
         if self.containers.values().any(|other| other.name == name && other.status.metadata == metadata) {
@@ -210,6 +216,7 @@ impl State {
         let id = self.new_id();
         let status = ContainerStatus {
             id: id.clone(),
+            resources: linux.map(|linux| ContainerResources { linux: linux.resources }),
             metadata,
             created_at: now(),
             image_ref: image.as_ref().unwrap().image.clone(),

@@ -1,6 +1,6 @@
 //! The parts of a container's status that only a real runtime has.
 
-use k8s_openapi::api::core::v1::{Container, VolumeMount};
+use k8s_openapi::api::core::v1::VolumeMount;
 use nodeling_agent::pods::{ContainerDetails, ExitDetails};
 use nodeling_model::node::RuntimeHandler;
 use serde_json::{Map, Value, json};
@@ -29,7 +29,7 @@ pub fn container_details(
         waiting_message: record.waiting.as_ref().map(|waiting| waiting.message.clone()),
         exit: record.current.as_deref().and_then(exit_of),
         last_exit: record.last_run().and_then(|run| exit_of(run)),
-        fields: fields(pod.container(index), record.current.as_deref(), has_recursive_read_only(pod, handlers)),
+        fields: fields(pod, index, record, has_recursive_read_only(pod, handlers)),
     }
 }
 
@@ -40,18 +40,21 @@ fn has_recursive_read_only(pod: &WholePod, handlers: &[RuntimeHandler]) -> bool 
     possible.peek().is_some() && possible.all(|handler| handler.recursive_read_only_mounts)
 }
 
-fn fields(spec: &Container, run: Option<&ContainerRun>, recursive_read_only: bool) -> Map<String, Value> {
-    let mut fields = Map::new();
+fn fields(pod: &WholePod, index: usize, record: &ContainerRecord, recursive_read_only: bool) -> Map<String, Value> {
+    let (spec, mut fields) = (pod.container(index), Map::new());
     let mut set = |name: &str, value: Value| fields.insert(name.to_owned(), value);
     if let Some(mounts) = &spec.volume_mounts {
         set("volumeMounts", mounts.iter().map(|mount| mount_status(mount, recursive_read_only)).collect());
     }
-    if let Some(run) = run {
+    if let Some(run) = &record.current {
         set("image", run.image.as_str().into());
         set("imageID", run.image_ref.as_str().into());
-        let resources = spec.resources.clone().unwrap_or_default();
-        if let Some(requests) = &resources.requests {
-            set("allocatedResources", json!(requests));
+        let mut resources = pod.resources(index).cloned().unwrap_or_default();
+        if !resources.requests.is_empty() {
+            set("allocatedResources", json!(resources.requests));
+        }
+        if let (None, Some(actuated)) = (&run.exit, record.actuated) {
+            resources = actuated.in_status(&resources, run.size);
         }
         set("resources", json!(resources));
         if let Some(user) = &run.user {

@@ -8,7 +8,9 @@ mod cgroup;
 mod details;
 mod monitor;
 mod recovery;
+mod resize;
 mod sandbox;
+mod sizes;
 mod start;
 mod stop;
 
@@ -23,6 +25,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 pub use self::details::container_details;
+pub use self::sizes::recover_with_sizes;
 use crate::cluster::PodObjects;
 use crate::dependencies::Dependencies;
 use crate::owners::Claim;

@@ -21,6 +21,9 @@ impl PodWorker {
         for index in 0..state.containers.len() {
             self.spawn(self.clone().monitor_container(index));
         }
+        if state.resize.is_some() {
+            self.spawn(self.clone().resize());
+        }
         let _turn = self.turn.lock().await;
         if let Some(sandbox) = state.ready_sandbox() {
             self.spawn(self.clone().monitor_sandbox(sandbox.clone()));

@@ -38,7 +38,7 @@ impl PodWorker {
     /// Goes on until the container has run, the pod is to stop, or its sandbox has died.
     pub(super) async fn start_container(self: Arc<Self>, next: NextRun) {
         let mut retry = Retry::default();
-        while let Ok(turn) = self.unless_abandoned(&next, self.turn.lock()).await {
+        while let Ok(turn) = self.unless_abandoned(&next, self.turn_after_resize()).await {
             let inputs = self.inputs();
             let (mut specs, mut objects) = (self.pod.subscribe(), inputs.objects.changes());
             objects.mark_unchanged();
@@ -164,6 +164,7 @@ impl PodWorker {
             volumes: &inputs.volumes,
         };
         let config = config::container(dependencies, &request).await.map_err(bad_config)?;
+        self.record_actuated(pod, index, pod.size(index)).await;
         let created = dependencies.cri.create_container(&next.sandbox.id, config, &sandbox).await;
         created.map_err(|error| self.failed(next, CREATE_ERROR, error.message()))
     }
@@ -212,14 +213,20 @@ impl PodWorker {
             }
         }
         let pod = self.pod();
+        let actuated = super::sizes::actuated(&self.shared.checkpoints, &pod, index, &run);
         self.change(|state| {
             let record = &mut state.containers[index];
             record.begin_run(run, spec, next.crash_count, clock::now());
+            record.actuated = Some(actuated);
             if hook_failed {
                 (record.defect, record.health.ready) = (Some(Defect::FailedPostStartHook), false);
             }
             state.compare_with(&pod);
         });
+        // It may have been created for an earlier size, by a call whose answer was lost.
+        if self.change_if(|state| state.note_unfinished_resize(&pod, index..index + 1)) {
+            self.spawn(self.clone().resize());
+        }
         self.spawn(self.clone().monitor_container(index));
         if next.restart_count > 0 || next.sandbox.attempt > 0 {
             self.prune().await;

@@ -34,6 +34,7 @@ impl PodWorker {
                 None
             }
             Defect::DefinitionChanged => Some(format!("Container {name} definition changed, will be restarted")),
+            Defect::Resized => Some(format!("Container {name} resize requires restart")),
             Defect::FailedStartupProbe => {
                 probe = &spec.startup_probe;
                 Some(format!("Container {name} failed startup probe{restarted}"))

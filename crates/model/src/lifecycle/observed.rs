@@ -48,6 +48,8 @@ pub struct ObservedContainer {
 pub enum Defect {
     /// Its image is no longer the one in the spec.
     DefinitionChanged,
+    /// Its `resizePolicy` asks for a restart at a new size.
+    Resized,
     FailedStartupProbe,
     FailedLivenessProbe,
     FailedPostStartHook,

@@ -24,7 +24,7 @@ pub(super) struct Restart {
 /// `None` unless the container has exited and its policy restarts it.
 pub(super) fn next_restart(pod: &PodSummary, kind: ContainerType, container: &ObservedContainer) -> Option<Restart> {
     let ContainerState::Exited(exit) = container.state else { return None };
-    let changed = container.defect == Some(Defect::DefinitionChanged);
+    let changed = matches!(container.defect, Some(Defect::DefinitionChanged | Defect::Resized));
     let restarts = match (kind, pod.restart_policy) {
         (ContainerType::Ephemeral, _) => false,
         (ContainerType::Sidecar, _) | (ContainerType::Regular, RestartPolicy::Always) => true,

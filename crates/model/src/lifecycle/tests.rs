@@ -187,6 +187,7 @@ fn a_defect_stops_a_container_once_and_restarts_it_even_after_a_clean_exit() {
         ("OnFailure", Defect::FailedPostStartHook, StopSandbox),
         ("Never", Defect::FailedLivenessProbe, StopSandbox),
         ("Never", Defect::DefinitionChanged, restart(0)),
+        ("OnFailure", Defect::Resized, restart(0)),
     ] {
         let mut case = Case::new(&format!("restartPolicy: {policy}, containers: [{{name: a}}]"), &[up()]);
         case.containers[0].defect = Some(defect);

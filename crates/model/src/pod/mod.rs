@@ -23,6 +23,6 @@ pub use self::object::{ANNOTATION_PREFIX, OwnerReference, Pod, PodMeta};
 pub use self::requests::QosClass;
 pub use self::runtime_class::RuntimeClass;
 pub use self::selector::Selector as LabelSelector;
-pub use self::spec::{PodResourceClaim, PodSpec, RestartPolicy};
-pub use self::status::{ContainerStatus, Phase, PodStatus, StateDetails};
+pub use self::spec::{PodResourceClaim, PodSpec, ResourceRequirements, RestartPolicy};
+pub use self::status::{ContainerStatus, Phase, PodCondition, PodStatus, StateDetails};
 pub use self::volume::{ClaimSpec, ClaimTemplate, Volume, VolumeSource};

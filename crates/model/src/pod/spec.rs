@@ -1,6 +1,6 @@
 //! What a pod asks for.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::affinity::{Affinity, NodeSelectorTerm, TopologySpreadConstraint};
 use super::toleration::Toleration;
@@ -58,11 +58,13 @@ pub struct RestartRule {
     pub action: String,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ResourceRequirements {
-    pub requests: Resources,
+    #[serde(skip_serializing_if = "Resources::is_empty")]
     pub limits: Resources,
+    #[serde(skip_serializing_if = "Resources::is_empty")]
+    pub requests: Resources,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
