@@ -22,7 +22,7 @@ use nodeling_agent::agent::Agent;
 use nodeling_agent::apiserver::EventRecorder;
 use nodeling_agent::apiserver::credentials::{CredentialConfig, Credentials, Expiry};
 use nodeling_agent::error::Result;
-use nodeling_agent::host::Host;
+use nodeling_agent::host::{Disk, Host};
 use nodeling_agent::node::{NodeConfig, NodeKind, NodeReadiness, fallback_pod_cidr};
 use nodeling_agent::server::{Endpoints, HeartbeatMetrics};
 use nodeling_agent::settings::Settings;
@@ -127,6 +127,9 @@ pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> +
         }
         None => loaded.agent(HostRuntime::simulated()),
     });
+    if let Some(containers) = &containers {
+        containers.serve_evictions(&loaded.host, &agent)?;
+    }
     let service = Daemon {
         sampler: Sampler::start(&loaded.host, &agent, loaded.settings.node_ips.clone())?,
         agent,
@@ -161,16 +164,30 @@ struct Prepared {
 
 /// Reads all that the agent needs from files, for as long as that takes.
 async fn prepare(load: Load) -> Result<Prepared> {
-    let loaded = warn_if_hung("the config files or the host's files", spawn_blocking(move || load())).await?;
+    let mut loaded = warn_if_hung("the config files or the host's files", spawn_blocking(move || load())).await?;
     logging::set_verbosity(loaded.settings.verbosity);
     containers::require_root_and_real_host(&loaded.settings)?;
     let credentials = Credentials::check(loaded.access()).await?;
     let runtime = containers::claim(&loaded.settings, &loaded.machine.name).await?;
+    if let Some(runtime) = &runtime {
+        let settings = &loaded.settings;
+        let find = runtime.containers.find_image_filesystem(settings.imagefs_dir.clone());
+        let imagefs_dir = warn_if_hung("the container runtime's image directory", find).await?;
+        loaded.host = Host::live(&settings.host_root, &settings.root_dir, imagefs_dir.as_deref());
+        drop_imagefs(&mut loaded.sample, &loaded.host);
+    }
     let Some(credentials) = credentials else { return Ok(Prepared { loaded, membership: None, runtime }) };
     let (state_dir, machine) = (loaded.settings.state_dir.clone(), loaded.machine.clone());
     let claim = spawn_blocking(move || Instance::claim(&state_dir, &machine));
     let instance = warn_if_hung("the state directory", claim).await?;
     Ok(Prepared { loaded, membership: Some((credentials, instance)), runtime })
+}
+
+/// Settings are read without the runtime, so their sample may have taken imagefs from the wrong filesystem.
+fn drop_imagefs(sample: &mut Sample, host: &Host) {
+    if host.disks().contains(&Disk::Image) {
+        sample.retain(|signal, _| !host.signals_of(Disk::Image).contains(signal));
+    }
 }
 
 async fn if_some<T>(work: Option<impl Future<Output = T>>) -> T {

@@ -8,7 +8,7 @@ use nodeling_agent::settings::{Key, Settings};
 use tokio::signal::unix::Signal;
 
 use super::blocking::{LOAD_TIMEOUT, spawn_blocking};
-use super::{Daemon, DaemonConfig, Load, systemd};
+use super::{Daemon, DaemonConfig, Load, drop_imagefs, systemd};
 use crate::logging;
 
 /// Each keeps a thread and a descriptor until its read returns, which may be never.
@@ -50,6 +50,9 @@ impl Daemon {
         // A new threshold must not judge an old reading: a condition that it raised would last the transition period.
         if measures_same_live_host(&self.settings, &settings) {
             sample.retain(|_, reading| reading.is_ok());
+            if self.containers.is_some() {
+                drop_imagefs(&mut sample, &self.host);
+            }
             self.agent.set_readings(&[], sample);
         }
         self.agent.reconfigure(|config| {

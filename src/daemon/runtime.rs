@@ -5,7 +5,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use nodeling_agent::node::NodeConfig;
-use nodeling_agent::pods::{ContainerDetails, Ownership, PodRuntime, ResizeProgress, SyncContext};
+use nodeling_agent::pods::{
+    ContainerDetails, Ownership, PodRuntime, ResizeProgress, Shortage, Statistics, SyncContext,
+};
 use nodeling_containers::pod::WholePod;
 use nodeling_containers::{CriPod, CriRuntime};
 use nodeling_model::event::Event;
@@ -157,6 +159,22 @@ impl PodRuntime for HostRuntime {
 
     fn usage(&self, handle: &HostPod, pod: &PodSummary) -> Option<Usage> {
         either!(self as runtime, handle: HostPod => runtime.usage(handle, pod))
+    }
+
+    fn measure(&self, shortage: Shortage) -> Statistics {
+        either!(self as runtime => runtime.measure(shortage))
+    }
+
+    fn exceeded_limit(&self, handle: &HostPod) -> Option<String> {
+        either!(self as runtime, handle: HostPod => runtime.exceeded_limit(handle))
+    }
+
+    fn evict(&self, handle: &HostPod) {
+        either!(self as runtime, handle: HostPod => runtime.evict(handle));
+    }
+
+    fn is_running_out(&self) -> bool {
+        either!(self as runtime => runtime.is_running_out())
     }
 
     fn next_deadline(&self, handle: &HostPod, pod: &PodSummary) -> Option<Duration> {

@@ -10,6 +10,7 @@ pub mod config;
 pub mod cri;
 pub mod dependencies;
 pub mod downward;
+mod eviction;
 pub mod expansion;
 #[cfg(test)]
 mod fault_tests;

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use nodeling_agent::clock;
 use nodeling_agent::node::NodeConfig;
-use nodeling_agent::pods::{ContainerDetails, Ownership, PodRuntime, ResizeProgress, SyncContext};
+use nodeling_agent::pods::{
+    ContainerDetails, Ownership, PodRuntime, ResizeProgress, Shortage, Statistics, SyncContext,
+};
 use nodeling_model::allocatable::Allocation;
 use nodeling_model::event::Event;
 use nodeling_model::lifecycle::{ObservedContainer, ObservedPod, PodAction, PodSummary};
@@ -17,6 +20,7 @@ use nodeling_model::signal::Usage;
 use tokio::sync::{oneshot, watch};
 
 use crate::cgroups::{NodeSize, enforce_allocatable};
+use crate::eviction::{Exchange, LimitWatch};
 use crate::inventory::Inventory;
 use crate::pod::WholePod;
 use crate::pod_state::PodState;
@@ -33,6 +37,9 @@ pub struct CriRuntime {
     size: watch::Sender<Option<NodeSize>>,
     /// Begins each container's ID in a status.
     id_prefix: String,
+    evictions: Arc<Exchange>,
+    /// The kubelet's `localStorageCapacityIsolation`.
+    enforces_storage_limits: bool,
     _keep_thread: Arc<oneshot::Sender<()>>,
 }
 
@@ -46,10 +53,17 @@ pub struct CriPod {
     state: PodState,
     ips: Vec<IpAddr>,
     containers: Vec<ObservedContainer>,
+    /// `None` until the pod is admitted.
+    limits: Option<LimitWatch>,
 }
 
 impl CriRuntime {
-    pub(crate) fn new(shared: Arc<Shared>, inventory: Inventory, keep_thread: Arc<oneshot::Sender<()>>) -> Self {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        inventory: Inventory,
+        evictions: Arc<Exchange>,
+        keep_thread: Arc<oneshot::Sender<()>>,
+    ) -> Self {
         let id_prefix = format!("{}://", shared.status.borrow().name);
         let size = watch::Sender::new(None);
         shared.tasks.spawn(enforce_allocatable(shared.cgroups.clone(), size.subscribe()));
@@ -57,7 +71,16 @@ impl CriRuntime {
         if inventory.is_empty() {
             shared.cgroups.all_pods_adopted();
         }
-        Self { shared, inventory: Some(inventory), allocation: None, size, id_prefix, _keep_thread: keep_thread }
+        Self {
+            shared,
+            inventory: Some(inventory),
+            allocation: None,
+            size,
+            id_prefix,
+            evictions,
+            enforces_storage_limits: false,
+            _keep_thread: keep_thread,
+        }
     }
 
     fn keep_sizes_of(&self, keeps: impl Fn(&str) -> bool) {
@@ -101,6 +124,7 @@ impl PodRuntime for CriRuntime {
             self.size.send_replace(Some(NodeSize::of(config)));
         }
         self.allocation = Some(config.allocation.clone());
+        self.enforces_storage_limits = config.policy.sizing.report_storage;
     }
 
     fn pods_listed(&mut self) {
@@ -125,8 +149,16 @@ impl PodRuntime for CriRuntime {
         }
         let worker = PodWorker::new(self.shared.clone(), pod, state);
         let (changes, state) = (worker.changes(), PodState::default());
-        let mut handle =
-            CriPod { worker, changes, ownership, is_allocated: false, state, ips: Vec::new(), containers: Vec::new() };
+        let mut handle = CriPod {
+            worker,
+            changes,
+            ownership,
+            is_allocated: false,
+            state,
+            ips: Vec::new(),
+            containers: Vec::new(),
+            limits: None,
+        };
         handle.copy_state();
         handle.ips = handle.worker.pod_ips(&handle.state);
         handle
@@ -174,6 +206,9 @@ impl PodRuntime for CriRuntime {
         }
         // Not in `add`, which comes before the node's facts are known.
         handle.worker.resume();
+        if self.enforces_storage_limits && handle.limits.is_none() {
+            handle.limits = Some(LimitWatch::start(&self.shared, &self.evictions, handle.worker.view()));
+        }
         let changed = handle.changes.has_changed().unwrap_or(false);
         if changed {
             handle.copy_state();
@@ -203,6 +238,23 @@ impl PodRuntime for CriRuntime {
 
     fn usage(&self, _: &CriPod, _: &PodSummary) -> Option<Usage> {
         None
+    }
+
+    fn measure(&self, shortage: Shortage) -> Statistics {
+        self.evictions.measure(shortage, clock::steady())
+    }
+
+    fn exceeded_limit(&self, handle: &CriPod) -> Option<String> {
+        if self.enforces_storage_limits { handle.limits.as_ref()?.exceeded() } else { None }
+    }
+
+    fn evict(&self, handle: &CriPod) {
+        handle.worker.mark_evicted();
+        self.evictions.add_victim(handle.worker.view());
+    }
+
+    fn is_running_out(&self) -> bool {
+        self.evictions.is_running_out()
     }
 
     fn next_deadline(&self, _: &CriPod, _: &PodSummary) -> Option<Duration> {

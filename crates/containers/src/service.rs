@@ -1,10 +1,14 @@
 //! The containers' thread.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use nodeling_agent::agent::Agent;
 use nodeling_agent::apiserver::Api;
 use nodeling_agent::error::{Error, Result};
+use nodeling_agent::host::Host;
+use nodeling_agent::pods::PodRuntime;
 use nodeling_agent::settings::{CgroupDriver, ContainerSettings};
 use nodeling_model::allocatable::Sizing;
 use nodeling_model::node::RuntimeStatus;
@@ -15,6 +19,7 @@ use crate::cgroups::{self, Cgroups};
 use crate::checkpoints::Checkpoints;
 use crate::config::labels;
 use crate::dependencies::Dependencies;
+use crate::eviction::{self, Exchange};
 use crate::files::Paths;
 use crate::host::HostFacts;
 use crate::images::ImageManager;
@@ -29,6 +34,7 @@ use crate::{cri, image_gc, logs, runtime_status};
 pub struct Containers {
     shared: Arc<Shared>,
     inventory: Arc<Mutex<Inventory>>,
+    evictions: Arc<Exchange>,
     keep_thread: Arc<oneshot::Sender<()>>,
 }
 
@@ -41,6 +47,9 @@ impl Containers {
         Ok(Self {
             shared: Arc::new(shared),
             inventory: Arc::new(Mutex::new(inventory)),
+            evictions: Arc::new(
+                Exchange::new().map_err(|error| Error::runtime(format!("cannot open an eventfd: {error}")))?,
+            ),
             keep_thread: Arc::new(keep_thread),
         })
     }
@@ -87,7 +96,28 @@ impl Containers {
         let shared = self.shared.clone();
         self.shared.tasks.spawn(async move { runtime_status::follow(&shared.dependencies, &shared.status).await });
         let inventory = std::mem::take(&mut *self.inventory.lock().unwrap_or_else(PoisonError::into_inner));
-        CriRuntime::new(self.shared.clone(), inventory, self.keep_thread.clone())
+        CriRuntime::new(self.shared.clone(), inventory, self.evictions.clone(), self.keep_thread.clone())
+    }
+
+    /// The directory at which imagefs is measured, unless that is the root directory. Call it before [`Self::start`].
+    pub async fn find_image_filesystem(&self, given: Option<PathBuf>) -> Result<Option<PathBuf>> {
+        let (shared, exchange) = (self.shared.clone(), self.evictions.clone());
+        let find = async move { eviction::find_image_filesystem(&shared.dependencies, &exchange, given).await };
+        self.shared.tasks.spawn(find).await.map_err(Error::runtime)
+    }
+
+    /// Begins to follow the pods' memory, and to measure pods for the agent's evictions. Call it once.
+    pub fn serve_evictions<R: PodRuntime + 'static>(&self, host: &Host, agent: &Arc<Agent<R>>) -> Result<()>
+    where
+        Agent<R>: Send + Sync,
+    {
+        let parts = || (self.shared.clone(), self.evictions.clone(), host.clone(), agent.clone());
+        let (shared, exchange, host, agent) = parts();
+        self.shared.tasks.spawn(async move { eviction::serve_disk(&shared, &exchange, &host, &agent).await });
+        let (shared, exchange, host, agent) = parts();
+        let thread = std::thread::Builder::new().name("memory".to_owned());
+        let started = thread.spawn(move || eviction::watch_memory(&shared, &exchange, &host, &agent));
+        started.map(drop).map_err(|error| Error::runtime(format!("cannot start a thread: {error}")))
     }
 }
 

@@ -14,6 +14,7 @@ pub struct Event {
     pub warning: bool,
     pub reason: String,
     pub message: String,
+    pub annotations: Vec<(&'static str, String)>,
     /// Part of every healthy start or stop. A fleet skips these, which would triple the API server's work.
     pub routine: bool,
 }
@@ -21,7 +22,15 @@ pub struct Event {
 impl Event {
     pub fn normal(involved_object: InvolvedObject, reason: impl Into<String>, message: impl Into<String>) -> Self {
         let (reason, message) = (reason.into(), message.into());
-        Self { involved_object, field_path: None, warning: false, reason, message, routine: false }
+        Self {
+            involved_object,
+            field_path: None,
+            warning: false,
+            reason,
+            message,
+            annotations: Vec::new(),
+            routine: false,
+        }
     }
 
     pub fn warning(involved_object: InvolvedObject, reason: impl Into<String>, message: impl Into<String>) -> Self {

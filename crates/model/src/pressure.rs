@@ -35,11 +35,15 @@ pub fn node_signals(host: &Sample, allocation: &Allocation) -> Sample {
     sample
 }
 
+/// The pods' cgroup is limited by the reservations alone; the eviction threshold lies inside it.
+pub fn pods_share(allocation: &Allocation) -> u64 {
+    let memory = allocation.of(MEMORY);
+    memory.capacity.less(memory.system_reserved + memory.kube_reserved).whole()
+}
+
 /// The node's signals, plus `allocatableMemory.available`: the pods' share of memory less what they use.
 pub fn with_pods(host: &Sample, allocation: &Allocation, usage: Usage) -> Sample {
-    let memory = allocation.of(MEMORY);
-    // The pods' cgroup is limited by the reservations alone; the eviction threshold lies inside it.
-    let limit = memory.capacity.less(memory.system_reserved + memory.kube_reserved).whole();
+    let limit = pods_share(allocation);
     let mut sample = node_signals(host, allocation);
     sample.insert(
         Signal::AllocatableMemory,
@@ -85,6 +89,12 @@ fn rules(eviction: &Eviction) -> impl Iterator<Item = Rule> {
         let soft = eviction.soft.get(&signal).map(|soft| rule(soft.threshold, Some(soft.grace), signal));
         hard.into_iter().chain(soft)
     })
+}
+
+/// The amount below which this signal evicts pods at once.
+pub fn hard_threshold(eviction: &Eviction, signal: Signal, capacity: u64) -> Option<u64> {
+    let rule = rules(eviction).find(|rule| rule.signal == signal && rule.grace.is_none())?;
+    Some(rule.threshold.of(capacity).whole())
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -299,6 +309,8 @@ mod tests {
         let sample = Sample::from([(Signal::AllocatableMemory, Ok(SignalLevel { available: 1, capacity: 1 << 30 }))]);
         tracker.observe(&Eviction::default(), &sample, SECOND);
         assert_eq!(tracker.thresholds_met()[0].threshold, Quantity::bytes(100 << 20));
+        assert_eq!(hard_threshold(&Eviction::default(), Signal::AllocatableMemory, 1 << 30), Some(100 << 20));
+        assert_eq!(hard_threshold(&hard(0), Signal::AllocatableMemory, 1 << 30), None);
     }
 
     #[test]

@@ -115,7 +115,7 @@ impl QueuedEvent {
         };
         let stem = name.get(..LONGEST_STEM).unwrap_or(name).trim_end_matches(['.', '-']);
         let name = format!("{stem}.{:x}", self.series.serial);
-        let object = json!({
+        let mut object = json!({
             "metadata": {"name": name},
             "involvedObject": involved,
             "type": if self.event.warning { "Warning" } else { "Normal" },
@@ -128,6 +128,9 @@ impl QueuedEvent {
             "lastTimestamp": self.at,
             "count": self.series.count,
         });
+        for (key, value) in &self.event.annotations {
+            object["metadata"]["annotations"][key] = value.as_str().into();
+        }
         (path::events(namespace), name, object)
     }
 }

@@ -149,6 +149,10 @@ impl NodeState {
     }
 
     pub fn sample(&self) -> Sample {
+        // Real pods' share of memory is read from their cgroup, like any other signal.
+        if self.config.policy.runtime == RuntimeKind::Cri {
+            return pressure::node_signals(&self.host, &self.config.allocation);
+        }
         let mut sample = pressure::with_pods(&self.host, &self.config.allocation, self.pod_usage);
         if self.usage_is_simulated {
             pressure::subtract_simulated_usage(&mut sample, self.pod_usage);

@@ -6,6 +6,7 @@
 mod admission;
 mod eviction;
 mod manager;
+mod measurement;
 mod preemption;
 mod record;
 mod resize;
@@ -16,5 +17,6 @@ mod status_manager;
 mod status_patch;
 
 pub use self::manager::{NodeContext, PodCounts, PodManager};
+pub use self::measurement::{ContainerUsage, Measurement, PodUsage, Shortage, Statistics};
 pub use self::runtime::{ContainerDetails, ExitDetails, Ownership, PodRuntime, ResizeProgress, SyncContext};
 pub use self::status_manager::{PodWrite, WriteKind, WriteOutcome};

@@ -15,6 +15,7 @@ use nodeling_model::resize::ContainerResources;
 use nodeling_model::signal::Usage;
 use serde_json::{Map, Value};
 
+use super::measurement::{Shortage, Statistics};
 use crate::node::NodeConfig;
 
 /// One node's container runtime.
@@ -93,8 +94,26 @@ pub trait PodRuntime {
         None
     }
 
-    /// `None` while there are no statistics.
+    /// `None` while there are no statistics, or if they are taken only by [`Self::measure`].
     fn usage(&self, handle: &Self::Handle, pod: &PodSummary) -> Option<Usage>;
+
+    /// The statistics by which a victim is chosen. A measurement is given once, and the next call begins another.
+    fn measure(&self, _shortage: Shortage) -> Statistics {
+        Statistics::Continuous
+    }
+
+    /// The message with which the pod is evicted, if it uses more storage than its own limits allow.
+    fn exceeded_limit(&self, _handle: &Self::Handle) -> Option<String> {
+        None
+    }
+
+    /// The pod is about to be stopped as evicted, so all that it holds is to be freed.
+    fn evict(&self, _handle: &Self::Handle) {}
+
+    /// Memory is about to run out though the last victim's processes are gone, so the next eviction cannot wait.
+    fn is_running_out(&self) -> bool {
+        false
+    }
 
     /// The steady time at which [`Self::refresh`] will next have something to do.
     fn next_deadline(&self, handle: &Self::Handle, pod: &PodSummary) -> Option<Duration>;

@@ -208,7 +208,8 @@ keys! {
         RootDir: "root-dir" "" Path, "DIR" = "/var/lib/kubelet"
             "The kubelet's data directory. Its filesystem (nodefs) is measured. Only --runtime cri writes there";
         ImagefsDir: "imagefs-dir" "" Path, "DIR" = ""
-            "A directory on the filesystem that holds container images (imagefs) [default: --root-dir]";
+            "A directory on the filesystem that holds container images (imagefs) [default: the container \
+             runtime's, or else --root-dir]";
         HostRoot: "host-root" "" Path, "DIR" = "/"
             "Read the host's proc, sys and etc under DIR, such as where a container mounts them";
         HostCapture: "host-capture" "" Path, "FILE" = ""

@@ -30,6 +30,8 @@ pub struct Memory {
     pub working_set: u64,
     pub rss: u64,
     pub cache: u64,
+    /// The part of the cache that is in the working set.
+    pub active_file: u64,
     pub mapped_file: u64,
     pub swap: u64,
     pub page_faults: u64,
@@ -87,6 +89,7 @@ impl CgroupReader {
             working_set: usage.saturating_sub(counter("total_inactive_file", "inactive_file")?),
             rss,
             cache,
+            active_file: counter("total_active_file", "active_file").unwrap_or(0),
             mapped_file: counter("total_mapped_file", "file_mapped").unwrap_or(0),
             swap: value(&stat, "total_swap").unwrap_or(0),
             page_faults: value(&stat, "pgfault").unwrap_or(0),

@@ -49,6 +49,8 @@ pub struct PodWorker {
     inputs: Mutex<Option<(Arc<PodInputs>, JoinHandle<()>)>>,
     /// False until something watches over what was found running.
     resumed: AtomicBool,
+    /// Its containers and logs go as soon as it has stopped.
+    evicted: AtomicBool,
 }
 
 /// What a pod's containers are made from.
@@ -69,9 +71,18 @@ impl PodWorker {
             turn: Default::default(),
             stopping: CancellationToken::new(),
             inputs: Mutex::default(),
+            evicted: AtomicBool::new(false),
         });
-        worker.shared.pods.add(PodView { pod: worker.pod.subscribe(), state: worker.changes() });
+        worker.shared.pods.add(worker.view());
         worker
+    }
+
+    pub fn view(&self) -> PodView {
+        PodView { pod: self.pod.subscribe(), state: self.changes() }
+    }
+
+    pub fn mark_evicted(&self) {
+        self.evicted.store(true, Ordering::Relaxed);
     }
 
     /// Its status is as it was when something else last changed.

@@ -1,6 +1,7 @@
 //! Stopping a pod's containers and its sandbox, and removing the pod.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use nodeling_agent::clock;
@@ -165,6 +166,15 @@ impl PodWorker {
             retry.pause().await;
         }
         self.remove_cgroup().await;
+        // The next victim is chosen once this one has stopped, so its disk must be free by then.
+        if self.evicted.load(Ordering::Relaxed)
+            && let Err(error) = garbage::remove_pod(dependencies, uid).await
+        {
+            tracing::warn!(
+                "{}",
+                printable(&format!("cannot free all that the evicted pod {} held: {error}", pod.describe()))
+            );
+        }
         self.change(|state| state.sandbox_state = SandboxState::Stopped);
     }
 
