@@ -24,15 +24,18 @@ use nodeling_agent::apiserver::credentials::{CredentialConfig, Credentials, Expi
 use nodeling_agent::error::Result;
 use nodeling_agent::host::{Disk, Host};
 use nodeling_agent::node::{NodeConfig, NodeKind, NodeReadiness, fallback_pod_cidr};
+use nodeling_agent::pods::StaticPodSet;
 use nodeling_agent::server::{Endpoints, HeartbeatMetrics};
 use nodeling_agent::settings::Settings;
 use nodeling_agent::signals::{Signals, Stop};
 use nodeling_containers::Containers;
+use nodeling_containers::pod::WholePod;
 use nodeling_model::allocatable::Allocation;
 use nodeling_model::digest::number_of;
 use nodeling_model::machine::Machine;
 use nodeling_model::signal::Sample;
 use serde_json::Value;
+use tokio::sync::mpsc;
 
 use self::blocking::{spawn_blocking, warn_if_hung};
 pub use self::check::check;
@@ -116,9 +119,10 @@ pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> +
             return Ok(());
         }
     };
-    announce(&loaded.machine, membership.as_ref().map(|(credentials, _)| credentials));
+    announce(&loaded, membership.as_ref().map(|(credentials, _)| credentials));
     let endpoints = Endpoints::open(loaded.settings.health, loaded.default_port)?;
     let containers = runtime.as_ref().map(|runtime| runtime.containers.clone());
+    let static_pods = containers.as_ref().and_then(|containers| containers.static_pods(loaded.machine.name.as_str()));
     let agent = Arc::new(match &containers {
         Some(containers) => {
             let agent = loaded.agent(HostRuntime::Cri(containers.start().into()));
@@ -127,6 +131,9 @@ pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> +
         }
         None => loaded.agent(HostRuntime::simulated()),
     });
+    if static_pods.is_some() {
+        agent.expect_static_pods(membership.is_none());
+    }
     if let Some(containers) = &containers {
         containers.serve_evictions(&loaded.host, &agent)?;
     }
@@ -148,6 +155,7 @@ pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> +
         error = if_some(membership.map(|(credentials, instance)| service.join_cluster(credentials, instance))) => Err(error),
         never = service.agent.run_pods(&service.recorder) => match never {},
         never = service.follow_runtime() => match never {},
+        never = if_some(static_pods.map(|sets| service.follow_static_pods(sets))) => match never {},
         () = service.stop_when_asked(signals.stop) => Ok(()),
         never = service.reload_when_asked(signals.reload, &load) => match never {},
         never = service.notify_systemd() => match never {},
@@ -197,11 +205,14 @@ async fn if_some<T>(work: Option<impl Future<Output = T>>) -> T {
     }
 }
 
-fn announce(machine: &Machine, credentials: Option<&Credentials>) {
-    let (version, name) = (env!("CARGO_PKG_VERSION"), &machine.name);
+fn announce(loaded: &DaemonConfig, credentials: Option<&Credentials>) {
+    let (version, name) = (env!("CARGO_PKG_VERSION"), &loaded.machine.name);
     match credentials {
         Some(credentials) => {
             tracing::info!("nodeling {version} is starting as {name}, with {}", credentials.describe())
+        }
+        None if loaded.settings.containers.as_ref().is_some_and(|own| own.static_pod_path.is_some()) => {
+            tracing::info!("nodeling {version} runs only static pods on {name}, as no cluster is named")
         }
         None => tracing::info!("nodeling {version} is only watching {name}, as no cluster is named"),
     }
@@ -217,6 +228,13 @@ impl Daemon {
                     break;
                 }
             }
+        }
+        std::future::pending().await
+    }
+
+    async fn follow_static_pods(&self, mut sets: mpsc::Receiver<StaticPodSet<WholePod>>) -> Infallible {
+        while let Some(set) = sets.recv().await {
+            self.agent.set_static_pods(set);
         }
         std::future::pending().await
     }

@@ -107,6 +107,10 @@ impl PodRuntime for HostRuntime {
         either!(self as runtime, handle: HostPod, spec: HostPodSpec => runtime.update(handle, spec));
     }
 
+    fn take_in_mirror(&mut self, handle: &mut HostPod, mirror: &Pod) {
+        either!(self as runtime, handle: HostPod => runtime.take_in_mirror(handle, mirror));
+    }
+
     fn remove(&mut self, handle: HostPod) {
         either!(self as runtime, handle: HostPod => runtime.remove(*handle));
     }

@@ -36,10 +36,18 @@ pub async fn run(shared: Arc<Shared>) -> Infallible {
     }
 }
 
-async fn round(shared: &Arc<Shared>) -> Result<(), garbage::Error> {
-    let (client, paths) = (&shared.dependencies.cri, shared.dependencies.paths.clone());
-    let mut uids = files::blocking(move || tidy_and_list(&paths)).await?;
-    uids.extend(shared.cgroups.unknown_pods().await?);
+/// The part that static pods need while the API server has never answered.
+pub async fn only_relist(shared: Arc<Shared>) -> Infallible {
+    loop {
+        tokio::time::sleep(PERIOD).await;
+        // The Node's conditions tell of a runtime that does not answer.
+        let _ = relist(&shared).await;
+    }
+}
+
+/// Announces what runs, and returns the UIDs of the pods that the runtime holds.
+async fn relist(shared: &Shared) -> Result<Vec<String>, cri::Error> {
+    let (client, mut uids) = (&shared.dependencies.cri, Vec::new());
     let mut live = std::collections::HashSet::new();
     for mut sandbox in client.list_pod_sandboxes(None).await? {
         uids.extend(sandbox.labels.remove(labels::POD_UID));
@@ -50,6 +58,14 @@ async fn round(shared: &Arc<Shared>) -> Result<(), garbage::Error> {
     let containers = client.list_containers(None).await?.into_iter();
     live.extend(containers.filter(|it| it.state() == cri::ContainerState::Running).map(|it| it.id));
     shared.relists.send_replace(live);
+    Ok(uids)
+}
+
+async fn round(shared: &Arc<Shared>) -> Result<(), garbage::Error> {
+    let paths = shared.dependencies.paths.clone();
+    let mut uids = files::blocking(move || tidy_and_list(&paths)).await?;
+    uids.extend(shared.cgroups.unknown_pods().await?);
+    uids.extend(relist(shared).await?);
     for uid in uids {
         let Some(claim) = shared.owners.claim_orphan(&uid) else { continue };
         let Ok(removing) = claim.try_lock_owned() else { continue };

@@ -38,6 +38,7 @@ pub mod runtime_status;
 mod scripted_runtime;
 mod service;
 mod shared;
+mod static_pods;
 pub mod stats;
 mod usage;
 pub mod volumes;

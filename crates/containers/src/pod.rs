@@ -14,8 +14,8 @@ use serde::{Deserialize, Deserializer, de};
 use serde_ignored::Path;
 use serde_json::value::RawValue;
 
-const SOURCE_ANNOTATION: &str = "kubernetes.io/config.source";
-const SEEN_ANNOTATION: &str = "kubernetes.io/config.seen";
+pub const SOURCE_ANNOTATION: &str = "kubernetes.io/config.source";
+pub const SEEN_ANNOTATION: &str = "kubernetes.io/config.seen";
 
 #[derive(Debug, Clone)]
 pub struct WholePod {
@@ -72,8 +72,11 @@ impl WholePod {
     /// With the annotations that the kubelet adds when it first sees a pod, which containers can read.
     pub fn seen_at(&self, now: Timestamp) -> Self {
         let mut pod = self.clone();
-        pod.annotations.entry(SOURCE_ANNOTATION.to_owned()).or_insert_with(|| "api".to_owned());
-        pod.annotations.insert(SEEN_ANNOTATION.to_owned(), format!("{now:.9}"));
+        // A static pod got them when its file was read.
+        if !pod.trimmed.is_static() {
+            pod.annotations.insert(SOURCE_ANNOTATION.to_owned(), "api".to_owned());
+            pod.annotations.insert(SEEN_ANNOTATION.to_owned(), format!("{now:.9}"));
+        }
         pod
     }
 
@@ -175,7 +178,7 @@ impl Borrow<Pod> for WholePod {
 }
 
 /// Also returns the path of each field that `T` has no place for.
-fn read_spec<T: de::DeserializeOwned>(text: &str) -> serde_json::Result<(T, Vec<String>)> {
+pub(crate) fn read_spec<T: de::DeserializeOwned>(text: &str) -> serde_json::Result<(T, Vec<String>)> {
     fn spelled(path: &Path<'_>) -> String {
         match path {
             Path::Root => "spec".to_owned(),

@@ -54,6 +54,8 @@ pub struct ContainerRecord {
     /// Why that has not begun.
     pub waiting: Option<Waiting>,
     pub health: Health,
+    /// It was found running in a static pod, and neither a probe nor the mirror pod has said yet that it is ready.
+    pub health_is_unknown: bool,
     /// When its current run began or ended.
     pub since: SteadyTime,
     pub crash_count: u32,
@@ -86,6 +88,7 @@ impl Default for ContainerRecord {
             starting: false,
             waiting: None,
             health: Health { started: false, ready: false },
+            health_is_unknown: false,
             since: SteadyTime::default(),
             crash_count: 0,
             defect: None,

@@ -15,9 +15,11 @@ use nodeling_model::event::Event;
 use nodeling_model::lifecycle::{ObservedContainer, ObservedPod, PodAction, PodSummary};
 use nodeling_model::moment::Moment;
 use nodeling_model::node::Node;
+use nodeling_model::pod::Pod;
 use nodeling_model::resize::ContainerResources;
 use nodeling_model::signal::Usage;
 use tokio::sync::{oneshot, watch};
+use tokio::task::AbortHandle;
 
 use crate::cgroups::{NodeSize, enforce_allocatable};
 use crate::eviction::{Exchange, LimitWatch};
@@ -32,6 +34,8 @@ pub struct CriRuntime {
     shared: Arc<Shared>,
     /// The pods that ran at the start, until their specs come. `None` once every source has listed its pods.
     inventory: Option<Inventory>,
+    /// Stands in for the housekeeping until then.
+    relisting: AbortHandle,
     /// What the node's facts were last worked out from.
     allocation: Option<Arc<Allocation>>,
     size: watch::Sender<Option<NodeSize>>,
@@ -71,9 +75,11 @@ impl CriRuntime {
         if inventory.is_empty() {
             shared.cgroups.all_pods_adopted();
         }
+        let relisting = shared.tasks.spawn(housekeeping::only_relist(shared.clone())).abort_handle();
         Self {
             shared,
             inventory: Some(inventory),
+            relisting,
             allocation: None,
             size,
             id_prefix,
@@ -130,6 +136,7 @@ impl PodRuntime for CriRuntime {
     fn pods_listed(&mut self) {
         if self.inventory.take().is_some() {
             self.shared.cgroups.all_pods_adopted();
+            self.relisting.abort();
             self.shared.tasks.spawn(housekeeping::run(self.shared.clone()));
             let pods = self.shared.pods.all();
             self.keep_sizes_of(|uid| pods.iter().any(|view| view.pod.borrow().metadata().uid == uid));
@@ -170,6 +177,12 @@ impl PodRuntime for CriRuntime {
         if handle.containers.len() < spec.containers().count() {
             handle.copy_state();
         }
+    }
+
+    fn take_in_mirror(&mut self, handle: &mut CriPod, mirror: &Pod) {
+        handle.worker.recover_health(&mirror.status, &self.id_prefix);
+        // A status may be written before the next sync.
+        handle.copy_state();
     }
 
     fn remove(&mut self, handle: CriPod) {

@@ -8,12 +8,12 @@ use nodeling_agent::agent::Agent;
 use nodeling_agent::apiserver::Api;
 use nodeling_agent::error::{Error, Result};
 use nodeling_agent::host::Host;
-use nodeling_agent::pods::PodRuntime;
+use nodeling_agent::pods::{PodRuntime, StaticPodSet};
 use nodeling_agent::settings::{CgroupDriver, ContainerSettings};
 use nodeling_model::allocatable::Sizing;
 use nodeling_model::node::RuntimeStatus;
 use tokio::runtime::Handle;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::cgroups::{self, Cgroups};
 use crate::checkpoints::Checkpoints;
@@ -24,9 +24,10 @@ use crate::files::Paths;
 use crate::host::HostFacts;
 use crate::images::ImageManager;
 use crate::inventory::{self, Inventory};
+use crate::pod::WholePod;
 use crate::runtime::CriRuntime;
 use crate::shared::Shared;
-use crate::{cri, image_gc, logs, runtime_status};
+use crate::{cri, image_gc, logs, runtime_status, static_pods};
 
 /// The containers' thread, connected to the runtime. It ends when this, its clones and its [`CriRuntime`] have gone, which
 /// stops no container.
@@ -85,6 +86,13 @@ impl Containers {
     #[cfg(test)]
     pub(crate) fn dependencies(&self) -> &Dependencies {
         &self.shared.dependencies
+    }
+
+    /// Follows `staticPodPath`, if it is set. Call it before [`Self::start`], which takes what the runtime held.
+    pub fn static_pods(&self, node: &str) -> Option<mpsc::Receiver<StaticPodSet<WholePod>>> {
+        let inventory = self.inventory.lock().unwrap_or_else(PoisonError::into_inner);
+        let _on_its_thread = self.shared.tasks.enter();
+        static_pods::follow(&self.shared.dependencies.settings, node, &inventory)
     }
 
     /// Begins to look after the pods. Call it once.

@@ -170,6 +170,17 @@ class Run:
                 "output": {each: self.output(each, name) for each in names},
                 "stderr": {each: self.output(each, name, stream="stderr") for each in names}}
 
+    def observe_static(self, mirror: Object) -> Object:
+        """Like `observe`, for the static pod behind a mirror pod. Each agent makes its UID in its own way."""
+        name, uid = mirror["metadata"]["name"], mirror["metadata"]["annotations"]["kubernetes.io/config.hash"]
+        self._uids[name] = uid
+        try:
+            observed = {**self.observe(name, mirror), "annotations": mirror["metadata"]["annotations"]}
+        finally:
+            del self._uids[name]
+        anonymous: Object = json.loads(json.dumps(observed).replace(uid, "<uid>"))
+        return anonymous
+
     def describe(self) -> str:
         """For a scenario that could not go on."""
         lines = []

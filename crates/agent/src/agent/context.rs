@@ -17,6 +17,7 @@ pub struct AgentContext {
     pub(super) lease_errors: ThrottledErrorLog,
     pub(super) node_errors: ThrottledErrorLog,
     pub(super) pod_errors: ThrottledErrorLog,
+    pub(super) mirror_errors: ThrottledErrorLog,
 }
 
 impl AgentContext {
@@ -30,6 +31,7 @@ impl AgentContext {
             lease_errors: ThrottledErrorLog::new("renew the Lease"),
             node_errors: ThrottledErrorLog::new("write the Node"),
             pod_errors: ThrottledErrorLog::new("update a pod"),
+            mirror_errors: ThrottledErrorLog::new("write a mirror pod"),
         }
     }
 

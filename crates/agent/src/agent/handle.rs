@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::state::AgentState;
 use crate::clock;
 use crate::node::{NodeConfig, NodeReadiness, NodeState};
-use crate::pods::{PodManager, PodRuntime};
+use crate::pods::{PodManager, PodRuntime, StaticPod, StaticPodSet};
 use crate::server::Counts;
 
 pub struct Agent<R: PodRuntime> {
@@ -115,6 +115,19 @@ impl<R: PodRuntime> Agent<R> {
         state.node.pods_listed = true;
         state.update_pressure(clock::steady());
         self.wake_all();
+    }
+
+    /// Files are a source of pods too, and the only one if `is_standalone`. Call it before any pods are listed.
+    pub fn expect_static_pods(&self, is_standalone: bool) {
+        self.state().pods.expect_static_pods(is_standalone);
+    }
+
+    pub fn set_static_pods<P: Into<R::Spec>>(&self, set: StaticPodSet<P>) {
+        let wanted = set.wanted.into_iter().map(|pod| StaticPod { spec: pod.spec.into(), manifest: pod.manifest });
+        let left_over = set.left_over.into_iter().map(Into::into).collect();
+        let set = StaticPodSet { wanted: wanted.collect(), left_over, is_complete: set.is_complete };
+        self.state().pods.set_static_pods(set, clock::now());
+        self.wake.pods.notify_one();
     }
 
     /// The machine is going down, so the Node is to be not Ready at once.

@@ -12,6 +12,7 @@ use nodeling_model::moment::Moment;
 use nodeling_model::names::NodeName;
 use nodeling_model::node::Node;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use tokio::sync::Notify;
 
 use super::context::AgentContext;
@@ -19,7 +20,7 @@ use super::handle::Agent;
 use crate::apiserver::{Api, ApiError, Backoff, EventRecorder, Patch, Permit, path};
 use crate::clock;
 use crate::node::{Lease, LeaseStep, NameConflict, NodeKind, NodeStep, WrittenLease};
-use crate::pods::{PodRuntime, WriteKind, WriteOutcome};
+use crate::pods::{MirrorWrite, PodRuntime, WriteKind, WriteOutcome};
 
 /// What a loop does after a step.
 enum Next {
@@ -220,6 +221,11 @@ impl<R: PodRuntime> Agent<R> {
 
     async fn sync_pod_status(&self, context: &AgentContext, backoff: &mut Backoff) -> Next {
         let (api, began) = (&context.api, clock::now());
+        let mirror_write = self.state().next_mirror_write(began.steady);
+        if let Some(write) = mirror_write {
+            write_mirror(context, write).await;
+            return Next::Continue;
+        }
         let write = self.state().next_pod_write(began);
         let Some(write) = write else { return Next::Wait(self.state().pods.next_write_retry(began.steady)) };
         let pod = path::pod(&write.namespace, &write.name);
@@ -263,6 +269,23 @@ impl<R: PodRuntime> Agent<R> {
         for event in events.into_iter().filter(|event| kind == NodeKind::Host || !event.routine) {
             recorder.record(self.name(), event, clock::now());
         }
+    }
+}
+
+async fn write_mirror(context: &AgentContext, write: MirrorWrite) {
+    let (MirrorWrite::Create { namespace, name, .. } | MirrorWrite::Delete { namespace, name, .. }) = &write;
+    let outcome = match &write {
+        MirrorWrite::Create { pod, .. } => {
+            context.api.create::<IgnoredAny>(&path::pods(namespace), pod).await.map(drop)
+        }
+        MirrorWrite::Delete { uid, .. } => match context.api.delete(&path::pod(namespace, name), Some(uid)).await {
+            Err(error) if is_about_another_pod(&error) => Ok(()),
+            outcome => outcome,
+        },
+    };
+    match outcome {
+        Ok(()) => context.mirror_errors.succeeded(),
+        Err(error) => context.mirror_errors.failed(&format_args!("{namespace}/{name}: {error}")),
     }
 }
 

@@ -8,7 +8,7 @@ use nodeling_model::moment::Moment;
 use nodeling_model::node::Node;
 
 use crate::node::NodeState;
-use crate::pods::{NodeContext, PodManager, PodRuntime, PodWrite};
+use crate::pods::{MirrorWrite, NodeContext, PodManager, PodRuntime, PodWrite};
 
 pub struct AgentState<R: PodRuntime> {
     pub node: NodeState,
@@ -71,5 +71,9 @@ impl<R: PodRuntime> AgentState<R> {
             return None;
         }
         self.pods.next_write(&self.node.config.machine.addresses.internal, now)
+    }
+
+    pub fn next_mirror_write(&mut self, now: Duration) -> Option<MirrorWrite> {
+        self.pods.next_mirror_write(self.node.claimed_node()?, now)
     }
 }

@@ -22,8 +22,12 @@ pub fn lease(name: &str) -> String {
     format!("{LEASES}/{}", escape(name))
 }
 
+pub fn pods(namespace: &str) -> String {
+    format!("{NAMESPACES}/{}/pods", escape(namespace))
+}
+
 pub fn pod(namespace: &str, name: &str) -> String {
-    format!("{NAMESPACES}/{}/pods/{}", escape(namespace), escape(name))
+    format!("{}/{}", pods(namespace), escape(name))
 }
 
 pub fn events(namespace: &str) -> String {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use nodeling_model::event::Event;
 use nodeling_model::fit::{NodeInfo, NodeRequests, Rejection, admission};
 use nodeling_model::moment::Moment;
+use nodeling_model::text::printable;
 
 use super::preemption::{PREEMPTING, preempt};
 use super::record::{PendingPod, PodFailure, PodRecord, PodState};
@@ -17,6 +18,8 @@ pub struct Rules<'a> {
     pub node: &'a NodeInfo<'a>,
     pub runs_pods: bool,
     pub shutting_down: bool,
+    /// The Node or its pods are not known yet, and static pods alone do not wait for them.
+    pub only_static: bool,
 }
 
 enum Decision {
@@ -34,6 +37,7 @@ pub fn admit_pending<R: PodRuntime>(
     events: &mut Vec<Event>,
 ) -> bool {
     let due = |(index, record): (usize, &PodRecord<R>)| match &record.state {
+        _ if rules.only_static && !record.is_static() => None,
         PodState::PendingAdmission(pending) if pending.retry_at.is_none_or(|at| at <= now.steady) => {
             Some((pending.pod.metadata.creation_timestamp, index))
         }
@@ -53,10 +57,10 @@ pub fn admit_pending<R: PodRuntime>(
     true
 }
 
-/// A pod that is being preempted has already given up its room.
+/// A pod that is being preempted, or whose file has gone, has already given up its room.
 fn total_requests<R: PodRuntime>(pods: &[PodRecord<R>], runtime: &R) -> NodeRequests {
     let active = pods.iter().filter(|record| record.is_active(runtime) && !record.is_stopping_for(PREEMPTING, runtime));
-    active.map(|record| &record.summary.requests).collect()
+    active.filter(|record| !record.is_withdrawn()).map(|record| &record.summary.requests).collect()
 }
 
 struct Admitter<'a, R> {
@@ -93,6 +97,11 @@ impl<R: PodRuntime> Admitter<'_, R> {
             }
             Decision::Reject { reason, message } => {
                 self.events.push(Event::warning(record.summary.involved_object(), &reason, &message));
+                if record.is_static() {
+                    // It gets no mirror, and there may be no API server to take the Event.
+                    let pod = record.summary.describe();
+                    tracing::warn!("the static pod {pod} is rejected until its file changes: {}", printable(&message));
+                }
                 let message = format!("Pod was rejected: {message}");
                 record.failure = Some(Box::new(PodFailure { reason, message, disruption: None }));
                 PodState::Terminal

@@ -20,9 +20,11 @@ use nodeling_model::signal::Usage;
 
 use super::admission::{self, admit_pending};
 use super::eviction::EvictionManager;
+use super::mirrors::MirrorWrite;
 use super::record::PodRecord;
 use super::resize;
 use super::runtime::{PodRuntime, SyncContext};
+use super::static_pods::{StaticPodSet, StaticPods};
 use super::status_manager::{PodWrite, StatusManager, WriteOutcome};
 use crate::node::NodeConfig;
 
@@ -56,7 +58,10 @@ pub struct PodManager<R: PodRuntime> {
     runtime: R,
     /// False under `--runtime none`, where the runtime is asked only who started each pod.
     runs_pods: bool,
+    /// Only real containers can be static pods. Other runtimes take a mirror pod for a pod like any other.
+    keeps_mirrors: bool,
     pods: Vec<PodRecord<R>>,
+    static_pods: Option<Box<StaticPods<R>>>,
     /// Admission and eviction compare pods, so they wait for the first whole list.
     listed: bool,
     allocation: Option<Arc<Allocation>>,
@@ -70,7 +75,9 @@ impl<R: PodRuntime> PodManager<R> {
         Self {
             runtime,
             runs_pods: kind != RuntimeKind::None,
+            keeps_mirrors: kind == RuntimeKind::Cri,
             pods: Vec::new(),
+            static_pods: None,
             listed: false,
             allocation: None,
             eviction: EvictionManager::default(),
@@ -82,6 +89,9 @@ impl<R: PodRuntime> PodManager<R> {
     /// Takes in a pod that was listed, added or changed.
     pub fn apply(&mut self, spec: &R::Spec, version: KubernetesVersion, now: Moment) {
         let pod: &Pod = spec.borrow();
+        if self.keeps_mirrors && pod.is_mirror() {
+            return self.static_pods.get_or_insert_default().apply_mirror(pod, &mut self.pods, &mut self.runtime);
+        }
         if let Some(record) = self.pods.iter_mut().find(|record| *record.summary.uid == pod.metadata.uid) {
             return record.update(&mut self.runtime, spec, version);
         }
@@ -104,16 +114,41 @@ impl<R: PodRuntime> PodManager<R> {
     pub fn end_list(&mut self, was_listed: impl Fn(&str) -> bool) {
         self.remove_if(|uid| !was_listed(uid));
         self.listed = true;
-        self.runtime.pods_listed();
+        self.tell_if_all_listed();
+    }
+
+    /// Files are a source of pods too, and the only one if `is_standalone`.
+    pub fn expect_static_pods(&mut self, is_standalone: bool) {
+        let static_pods = self.static_pods.get_or_insert_default();
+        (static_pods.is_complete, static_pods.is_standalone) = (false, is_standalone);
+    }
+
+    pub fn set_static_pods(&mut self, set: StaticPodSet<R::Spec>, now: Moment) {
+        let static_pods = self.static_pods.get_or_insert_default();
+        static_pods.set(set, &mut self.pods, &mut self.runtime, now);
+        self.listed |= static_pods.is_standalone;
+    }
+
+    fn tell_if_all_listed(&mut self) {
+        if self.listed && self.static_pods.as_ref().is_none_or(|static_pods| static_pods.are_all_added()) {
+            self.runtime.pods_listed();
+        }
     }
 
     pub fn set_node(&mut self, config: &NodeConfig, node: Option<&Node>) {
         self.allocation = Some(config.allocation.clone());
         self.runtime.set_node(config, node);
+        if let Some(static_pods) = &mut self.static_pods {
+            static_pods.set_node(config, node, &self.pods);
+        }
     }
 
+    /// For what is gone from the API server, which never ends a static pod.
     fn remove_if(&mut self, is_gone: impl Fn(&str) -> bool) {
-        for record in self.pods.extract_if(.., |record| is_gone(&record.summary.uid)) {
+        if let Some(static_pods) = &mut self.static_pods {
+            static_pods.remove_mirrors_if(&is_gone, &mut self.pods);
+        }
+        for record in self.pods.extract_if(.., |record| !record.is_static() && is_gone(&record.summary.uid)) {
             self.runtime.remove(record.handle);
         }
         if self.pods.len() <= self.pods.capacity() / 2 {
@@ -125,11 +160,11 @@ impl<R: PodRuntime> PodManager<R> {
     pub fn sync(&mut self, node: &NodeContext<'_>, now: Moment) -> Option<Duration> {
         let usage = self.usage();
         let mut next_sync = self.sync_each(node, now);
+        let has_added = self.replace_static_pods(now);
+        if self.admit(node, now) || has_added {
+            next_sync = self.sync_each(node, now);
+        }
         if let (true, Some(info)) = (self.listed, &node.info) {
-            let rules = admission::Rules { node: info, runs_pods: self.runs_pods, shutting_down: node.shutting_down };
-            if admit_pending(&mut self.pods, &self.runtime, &rules, now, &mut self.events) {
-                next_sync = self.sync_each(node, now);
-            }
             let room = resize::Room { node: info, allocation: self.allocation.as_deref() };
             if resize::sync(&mut self.pods, &mut self.runtime, &room, now, &mut self.events) {
                 next_sync = self.sync_each(node, now);
@@ -148,6 +183,27 @@ impl<R: PodRuntime> PodManager<R> {
         next_sync.into_iter().chain(next_eviction).min()
     }
 
+    /// True if it added any.
+    fn replace_static_pods(&mut self, now: Moment) -> bool {
+        let Some(static_pods) = &mut self.static_pods else { return false };
+        let has_added = static_pods.replace(&mut self.pods, &mut self.runtime, now);
+        self.tell_if_all_listed();
+        has_added
+    }
+
+    /// True if any pod was due.
+    fn admit(&mut self, node: &NodeContext<'_>, now: Moment) -> bool {
+        let initial = self.static_pods.as_ref().and_then(|static_pods| static_pods.initial_node.as_ref());
+        let Some(info) = node.info.or(initial.map(|initial| initial.info())) else { return false };
+        let rules = admission::Rules {
+            node: &info,
+            runs_pods: self.runs_pods,
+            shutting_down: node.shutting_down,
+            only_static: !self.listed || node.info.is_none(),
+        };
+        admit_pending(&mut self.pods, &self.runtime, &rules, now, &mut self.events)
+    }
+
     fn sync_each(&mut self, node: &NodeContext<'_>, now: Moment) -> Option<Duration> {
         self.events.append(&mut self.runtime.take_events());
         self.events.truncate(MAX_WAITING_EVENTS);
@@ -164,9 +220,9 @@ impl<R: PodRuntime> PodManager<R> {
         std::mem::take(&mut self.events)
     }
 
-    /// Whether [`Self::next_write`] may have something.
+    /// Whether [`Self::next_write`] or [`Self::next_mirror_write`] may have something.
     pub fn may_need_write(&self) -> bool {
-        self.pods.iter().any(|record| record.status.dirty)
+        self.static_pods.is_some() || self.pods.iter().any(|record| record.status.dirty)
     }
 
     /// The next request to make. Its outcome must be given to [`Self::write_finished`] before there is another.
@@ -174,8 +230,17 @@ impl<R: PodRuntime> PodManager<R> {
         self.status.next_write(&mut self.pods, &self.runtime, host_ips, now)
     }
 
+    /// It comes again, after a pause, until the watch shows its effect.
+    pub fn next_mirror_write(&mut self, node: &Node, now: Duration) -> Option<MirrorWrite> {
+        if !self.listed {
+            return None;
+        }
+        self.static_pods.as_mut()?.next_write(&mut self.pods, node, now)
+    }
+
     pub fn next_write_retry(&self, now: Duration) -> Option<Duration> {
-        self.status.next_retry(now)
+        let of_mirrors = self.static_pods.as_ref().and_then(|static_pods| static_pods.next_retry(&self.pods, now));
+        self.status.next_retry(now).into_iter().chain(of_mirrors).min()
     }
 
     pub fn write_finished(&mut self, outcome: &WriteOutcome) {
@@ -194,9 +259,8 @@ impl<R: PodRuntime> PodManager<R> {
         })
     }
 
-    /// By the phase that the API server holds.
     pub fn counts(&self) -> PodCounts {
-        let count = |phase| self.pods.iter().filter(|record| record.status.stored.phase == phase).count();
+        let count = |phase| self.pods.iter().filter(|record| record.phase(&self.runtime) == phase).count();
         PodCounts {
             pending: count(Phase::Pending),
             running: count(Phase::Running),

@@ -31,6 +31,8 @@ pub fn preempt<R: PodRuntime>(
         _ => None,
     });
     let killable = pods.iter().enumerate().filter(|(_, record)| record.can_be_killed(runtime));
+    // A static pod without a priority cannot be compared with any other.
+    let killable = killable.filter(|(_, record)| !record.is_static() || record.summary.priority != 0);
     let candidates = killable.map(|(index, record)| (index, &record.summary));
     let candidates: Vec<_> = candidates.filter(|(_, pod)| !pod.critical || pod.priority < priority).collect();
     let Some(victims) = choose_victims(&candidates, &needs.collect::<Vec<_>>()) else { return false };

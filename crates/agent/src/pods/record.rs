@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use nodeling_model::event::Event;
-use nodeling_model::lifecycle::{PodSummary, SandboxState, compute_pod_actions};
+use nodeling_model::lifecycle::{PodSummary, SandboxState, compute_pod_actions, pod_status};
 use nodeling_model::moment::Moment;
-use nodeling_model::pod::Pod;
+use nodeling_model::pod::{Phase, Pod};
 use nodeling_model::release::KubernetesVersion;
 use nodeling_model::signal::Usage;
+use serde_json::value::RawValue;
 
+use super::mirrors::Attempts;
 use super::resize_state::ResizeState;
 use super::runtime::{Ownership, PodRuntime, SyncContext};
 use super::status_cache::StatusCache;
@@ -28,7 +30,24 @@ pub struct PodRecord<R: PodRuntime> {
     pub kill_at: Option<Duration>,
     pub failure: Option<Box<PodFailure>>,
     pub resize: Option<Box<ResizeState>>,
+    /// For a static pod, that of its mirror.
     pub status: StatusCache,
+    pub static_pod: Option<Box<StaticRecord>>,
+}
+
+/// What only a static pod has.
+pub struct StaticRecord {
+    pub manifest: Box<RawValue>,
+    /// `None` while it has no mirror that is up to date.
+    pub mirror_uid: Option<Box<str>>,
+    /// Of its mirror.
+    pub creation: Attempts,
+}
+
+impl StaticRecord {
+    pub fn new(manifest: Box<RawValue>) -> Box<Self> {
+        Box::new(Self { manifest, mirror_uid: None, creation: Attempts::default() })
+    }
 }
 
 pub enum PodState {
@@ -73,7 +92,17 @@ impl<R: PodRuntime> PodRecord<R> {
         };
         let mut status = StatusCache::default();
         status.observe(pod);
-        Self { summary, handle, state, start_time: pod.status.start_time, kill_at: None, failure: None, resize, status }
+        Self {
+            summary,
+            handle,
+            state,
+            start_time: pod.status.start_time,
+            kill_at: None,
+            failure: None,
+            resize,
+            status,
+            static_pod: None,
+        }
     }
 
     pub fn update(&mut self, runtime: &mut R, spec: &R::Spec, version: KubernetesVersion) {
@@ -112,7 +141,7 @@ impl<R: PodRuntime> PodRecord<R> {
 
     fn sync_containers(&mut self, runtime: &mut R, context: &mut SyncContext<'_>) -> Option<Duration> {
         let now = context.now;
-        if self.status.stored.phase.is_final() {
+        if self.is_final_in_source() {
             self.stop(Duration::ZERO, now);
         } else if self.summary.terminating {
             self.stop(self.summary.grace_period, now);
@@ -191,6 +220,50 @@ impl<R: PodRuntime> PodRecord<R> {
             return None;
         }
         Some(allowed.saturating_sub(now.wall.duration_since(self.start_time?).try_into().unwrap_or_default()))
+    }
+
+    pub fn is_pending_admission(&self) -> bool {
+        matches!(self.state, PodState::PendingAdmission(_))
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.static_pod.is_some()
+    }
+
+    pub fn is_static_named(&self, namespace: &str, name: &str) -> bool {
+        self.is_static() && *self.summary.namespace == *namespace && *self.summary.name == *name
+    }
+
+    /// A static pod whose file has changed or gone.
+    pub fn is_withdrawn(&self) -> bool {
+        self.is_static() && self.summary.terminating
+    }
+
+    /// Nothing that is written to a mirror pod ends its static pod.
+    pub fn is_final_in_source(&self) -> bool {
+        self.status.stored.phase.is_final() && !self.is_static()
+    }
+
+    /// The UID of the object that takes its status, if one does.
+    pub fn api_uid(&self) -> Option<&str> {
+        match &self.static_pod {
+            None => Some(&self.summary.uid),
+            Some(_) if self.summary.terminating => None,
+            Some(own) => own.mirror_uid.as_deref(),
+        }
+    }
+
+    /// As the API server holds it, or as it would if the pod had a mirror.
+    pub fn phase(&self, runtime: &R) -> Phase {
+        match self.state {
+            _ if self.api_uid().is_some() => self.status.stored.phase,
+            PodState::Admitted => {
+                let observed = runtime.observe(&self.handle);
+                pod_status(&self.summary, &observed, self.kill_at.is_some(), self.failure.is_some()).phase
+            }
+            PodState::Terminal => Phase::Failed,
+            _ => Phase::Pending,
+        }
     }
 
     /// Whether it holds resources and ports.

@@ -35,7 +35,7 @@ pub trait PodRuntime {
     /// Comes before each sync. `node` is `None` until the Node is ours.
     fn set_node(&mut self, _config: &NodeConfig, _node: Option<&Node>) {}
 
-    /// Every source has listed its pods, so any other that the runtime holds is an orphan.
+    /// Every source has listed its pods, so any other that the runtime holds is an orphan. It may come again.
     fn pods_listed(&mut self) {}
 
     /// The Events of work that went on between syncs.
@@ -48,6 +48,9 @@ pub trait PodRuntime {
 
     /// Takes in a later version of the pod.
     fn update(&mut self, handle: &mut Self::Handle, spec: &Self::Spec);
+
+    /// Shows a static pod's mirror, whose status is all that tells how the pod was before this process started.
+    fn take_in_mirror(&mut self, _handle: &mut Self::Handle, _mirror: &Pod) {}
 
     /// The pod is gone from its source. Kills and removes whatever is left of it.
     fn remove(&mut self, handle: Self::Handle);

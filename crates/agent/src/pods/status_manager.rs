@@ -8,6 +8,7 @@ use std::time::Duration;
 use nodeling_model::digest::hash;
 use nodeling_model::lifecycle::pod_status;
 use nodeling_model::moment::Moment;
+use nodeling_model::pod::Phase;
 use serde_json::Value;
 
 use super::record::{PodRecord, PodState};
@@ -133,13 +134,15 @@ fn needed_write<R: PodRuntime>(
     let (pod, stored) = (&record.summary, record.status.stored);
     match record.state {
         PodState::PendingAdmission(_) | PodState::NoRuntime | PodState::Foreign => None,
+        _ if record.api_uid().is_none() => None,
         _ if pod.force_deleted && record.status.delete_after.is_none_or(|after| now.steady < after) => None,
         // A final phase is never changed again. A force-deleted pod is never patched: the API server answers such a
         // patch by deleting whichever pod has the name by then, without checking its UID.
-        _ if stored.phase.is_final() || pod.force_deleted => {
+        _ if record.is_final_in_source() || pod.force_deleted => {
             let can_be_deleted = pod.terminating && !record.status.deleted && !record.is_active(runtime);
             can_be_deleted.then(|| (WriteKind::Delete { uid: pod.uid.to_string() }, stored, 0))
         }
+        PodState::Terminal if stored.phase == Phase::Failed => None,
         PodState::Terminal => {
             Some((WriteKind::Status(status_patch::never_started(record, now)), StatusDigest::failed(), 0))
         }

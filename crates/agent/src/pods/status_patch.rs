@@ -77,6 +77,10 @@ pub fn never_started<R: PodRuntime>(record: &PodRecord<R>, now: Moment) -> Value
 fn with_phase<R: PodRuntime>(record: &PodRecord<R>, phase: Phase, mut conditions: Vec<Value>, now: Moment) -> Value {
     let time = now.wall_seconds();
     let mut status = json!({"phase": phase, "startTime": record.start_time.unwrap_or(time)});
+    if record.is_static() {
+        // A static pod that failed is tried again when the agent restarts, and keeps its mirror.
+        (status["reason"], status["message"]) = (Value::Null, Value::Null);
+    }
     if let Some(failure) = &record.failure
         && phase.is_final()
     {
@@ -98,7 +102,7 @@ fn with_phase<R: PodRuntime>(record: &PodRecord<R>, phase: Phase, mut conditions
     if !conditions.is_empty() {
         status["conditions"] = conditions.into();
     }
-    json!({"metadata": {"uid": record.summary.uid}, "status": status})
+    json!({"metadata": {"uid": record.api_uid()}, "status": status})
 }
 
 /// Address lists merge by default, so `replace` is needed where the pod has addresses already.

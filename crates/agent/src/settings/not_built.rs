@@ -43,7 +43,7 @@ const OFF: [&str; 9] = ["", "0", "0s", "-1", "false", "none", "None", "NoSwap", 
 
 /// A setting that asks for a feature.
 struct Request {
-    /// Such as `--port` or `staticPodPath`.
+    /// Such as `--port` or `staticPodURL`.
     name: String,
     origin: Origin,
 }

@@ -89,13 +89,19 @@ impl Cluster {
     /// The variables for the `kubernetes` Service and, with `enableServiceLinks`, those of the pod's namespace, by name.
     pub async fn service_variables(&self, pod: &WholePod) -> Result<Vec<(String, String)>, ObjectError> {
         self.services.start(&self.connections);
+        // A static pod may be the API server itself, so it does without them.
+        if pod.trimmed.is_static() && self.api().is_err() {
+            return Ok(Vec::new());
+        }
         let variables =
             self.services.variables(&pod.metadata().namespace, pod.spec.enable_service_links != Some(false));
-        variables.await.ok_or_else(|| {
-            ObjectError::Unavailable(
+        match variables.await {
+            Some(variables) => Ok(variables),
+            None if pod.trimmed.is_static() => Ok(Vec::new()),
+            None => Err(ObjectError::Unavailable(
                 "services have not yet been read at least once, cannot construct envvars".to_owned(),
-            )
-        })
+            )),
+        }
     }
 
     /// Empty for a pod without a RuntimeClass. During an outage it is the copy that the pod's [`PodObjects`] keeps.

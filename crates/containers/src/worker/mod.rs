@@ -20,6 +20,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use nodeling_model::event::Event;
 use nodeling_model::lifecycle::{PodAction, SandboxState};
+use nodeling_model::pod::PodStatus;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -99,6 +100,11 @@ impl PodWorker {
         let pod = Arc::new(pod);
         self.pod.send_replace(pod.clone());
         self.change(|state| state.compare_with(&pod));
+    }
+
+    pub fn recover_health(&self, status: &PodStatus, id_prefix: &str) {
+        let pod = self.pod();
+        self.change(|state| state.recover_health(&pod, status, id_prefix));
     }
 
     /// At most one address of each family, with the node's own family first.

@@ -1,5 +1,6 @@
 //! Watching over what runs: probing each container, and noticing when it or the sandbox ends.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,7 +81,7 @@ impl PodWorker {
         let Some(run) = self.state.borrow().containers[index].running().cloned() else { return };
         let ended = tokio::select! {
             ended = self.exit_of(index, &run) => ended,
-            never = async { self.probe(index, &run).await; std::future::pending().await } => never,
+            never = self.keep_probing(index, &run) => match never {},
         };
         self.change(|state| state.containers[index].set_current(ended, clock::now()));
     }
@@ -116,6 +117,20 @@ impl PodWorker {
         }
     }
 
+    /// Probes report only changes, so they begin again once a mirror pod has told what they would change.
+    async fn keep_probing(&self, index: usize, run: &ContainerRun) -> Infallible {
+        let probe = || async {
+            self.probe(index, run).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            () = self.until(|state| !state.containers[index].health_is_unknown) => {}
+            never = probe() => return never,
+        }
+        probe().await
+    }
+
     async fn probe(&self, index: usize, run: &ContainerRun) {
         let pod = self.pod();
         let (health, pod_ip) = {
@@ -126,7 +141,10 @@ impl PodWorker {
             self.change(|state| {
                 let record = &mut state.containers[index];
                 match report {
-                    Report::Changed(health) => record.health = health,
+                    Report::Changed(health) => {
+                        record.health = health;
+                        record.health_is_unknown &= !health.ready;
+                    }
                     Report::FailedStartup => _ = record.defect.get_or_insert(Defect::FailedStartupProbe),
                     Report::FailedLiveness => _ = record.defect.get_or_insert(Defect::FailedLivenessProbe),
                 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Container;
 use nodeling_model::lifecycle::SandboxState;
 use nodeling_model::moment::Moment;
-use nodeling_model::pod::ContainerStatus;
+use nodeling_model::pod::{ContainerStatus, PodStatus};
 
 use crate::config::labels::container_hash;
 use crate::cri;
@@ -21,9 +21,9 @@ impl PodState {
         let status = &pod.trimmed.status;
         for spec in pod.containers() {
             let runs = found.as_mut().and_then(|found| found.runs.remove(&spec.name)).unwrap_or_default();
-            let reported = status.all_containers().find(|reported| reported.name == spec.name);
-            let reported = reported.and_then(|it| Some((it.container_id.strip_prefix(id_prefix)?, it)));
-            state.containers.push(recover_container(spec, runs, reported, now));
+            let mut record = recover_container(spec, runs, reported(status, spec, id_prefix), now);
+            record.health_is_unknown = pod.trimmed.is_static() && record.running().is_some() && !record.health.ready;
+            state.containers.push(record);
         }
         if found.is_some() || state.containers.iter().any(|container| container.current.is_some()) {
             state.sandbox_state = SandboxState::Dead;
@@ -39,13 +39,30 @@ impl PodState {
         state.compare_with(pod);
         state
     }
+
+    /// A static pod is recovered before its status, which is in its mirror, can be read.
+    pub fn recover_health(&mut self, pod: &WholePod, status: &PodStatus, id_prefix: &str) {
+        for (spec, record) in pod.containers().zip(&mut self.containers) {
+            if std::mem::take(&mut record.health_is_unknown) {
+                take_health(record, spec, reported(status, spec, id_prefix));
+            }
+        }
+    }
+}
+
+/// A container's status, with its ID.
+type Reported<'a> = Option<(&'a str, &'a ContainerStatus)>;
+
+fn reported<'a>(status: &'a PodStatus, spec: &Container, id_prefix: &str) -> Reported<'a> {
+    let own = status.all_containers().find(|reported| reported.name == spec.name)?;
+    Some((own.container_id.strip_prefix(id_prefix)?, own))
 }
 
 /// `runs` has the newer first.
 fn recover_container(
     spec: &Container,
     mut runs: Vec<ContainerRun>,
-    reported: Option<(&str, &ContainerStatus)>,
+    reported: Reported<'_>,
     now: Moment,
 ) -> ContainerRecord {
     let mut record = ContainerRecord::default();
@@ -58,13 +75,17 @@ fn recover_container(
     for run in runs.into_iter().take(2).rev() {
         record.begin_run(run, spec, 0, now);
     }
+    take_health(&mut record, spec, reported);
+    record
+}
+
+fn take_health(record: &mut ContainerRecord, spec: &Container, reported: Reported<'_>) {
     if let Some((id, status)) = reported
         && record.is_running_as(id)
     {
         record.health.started |= status.started == Some(true);
         record.health.ready = record.health.started && (status.ready || spec.readiness_probe.is_none());
     }
-    record
 }
 
 fn lost_run(spec: &Container, id: &str, status: &ContainerStatus, now: Moment) -> ContainerRun {
@@ -125,6 +146,19 @@ mod tests {
                 (ready, ready, None),
                 "{id}"
             );
+        }
+    }
+
+    #[test]
+    fn a_static_pod_takes_its_readiness_from_its_mirror_once() {
+        let mirror = pod("containerID: 'real://one', ready: true, started: true").trimmed.status;
+        let mut pod = pod("ready: false");
+        pod.trimmed.metadata.from_file = true;
+        let mut state = recover(&pod, found(&pod, cri::PodSandboxState::Ready));
+        for is_first in [true, false] {
+            state.containers[0].health.ready = false;
+            state.recover_health(&pod, &mirror, "real://");
+            assert_eq!(state.containers[0].health.ready, is_first);
         }
     }
 

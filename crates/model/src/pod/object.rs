@@ -12,7 +12,8 @@ use crate::names::Labels;
 
 /// The prefix of the annotations that nodeling reads.
 pub const ANNOTATION_PREFIX: &str = "nodeling/";
-const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+/// Marks a mirror pod, and holds the UID of its static pod.
+pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 /// The priority of `system-cluster-critical`, the lower of the two built-in classes.
 pub(super) const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
@@ -43,6 +44,9 @@ pub struct PodMeta {
     pub deletion_timestamp: Option<Timestamp>,
     pub deletion_grace_period_seconds: Option<i64>,
     pub finalizers: Vec<IgnoredAny>,
+    /// Not read from an annotation, which anyone who creates a pod could write.
+    #[serde(skip)]
+    pub from_file: bool,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -73,7 +77,12 @@ impl Pod {
         self.metadata.owner_references.iter().any(|owner| owner.kind == kind)
     }
 
-    /// Whether it stands for a kubelet's static pod.
+    /// Whether it comes from a file on its node.
+    pub fn is_static(&self) -> bool {
+        self.metadata.from_file
+    }
+
+    /// Whether it stands for a static pod in the API server.
     pub fn is_mirror(&self) -> bool {
         self.metadata.annotations.contains_key(MIRROR_ANNOTATION)
     }
@@ -84,7 +93,7 @@ impl Pod {
 
     /// A critical pod is admitted under pressure, displaces others and is never evicted.
     pub fn is_critical(&self) -> bool {
-        self.is_mirror() || self.priority() >= CRITICAL_PRIORITY
+        self.is_static() || self.is_mirror() || self.priority() >= CRITICAL_PRIORITY
     }
 
     #[cfg(any(test, feature = "testing"))]
@@ -131,7 +140,11 @@ mod tests {
     }
 
     #[test]
-    fn critical_means_mirror_or_a_system_priority() {
+    fn critical_means_static_or_mirror_or_a_system_priority() {
+        let mut pod = Pod::from_yaml("metadata: {fromFile: true, annotations: {kubernetes.io/config.source: file}}");
+        assert!(!pod.is_critical());
+        pod.metadata.from_file = true;
+        assert!(pod.is_critical());
         assert!(Pod::from_yaml("metadata: {annotations: {kubernetes.io/config.mirror: abc}}").is_critical());
         assert!(Pod::from_yaml("spec: {priority: 2000000000}").is_critical());
         assert!(!Pod::from_yaml("spec: {priority: 1999999999}").is_critical());

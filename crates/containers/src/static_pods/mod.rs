@@ -1,0 +1,60 @@
+//! Static pods, which come from the files under `staticPodPath`.
+
+mod changes;
+mod defaults;
+mod directory;
+mod found;
+mod manifest;
+mod records;
+mod source;
+mod spec;
+#[cfg(test)]
+mod tests;
+mod validation;
+
+use std::time::Duration;
+
+use nodeling_agent::pods::StaticPodSet;
+use nodeling_agent::settings::ContainerSettings;
+use tokio::sync::mpsc;
+
+use self::changes::Changes;
+use self::source::Source;
+use crate::files;
+use crate::inventory::Inventory;
+use crate::pod::WholePod;
+
+const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
+
+/// Sends what the files ask for, at once and after each change. Call it on the containers' thread.
+pub fn follow(
+    settings: &ContainerSettings,
+    node: &str,
+    inventory: &Inventory,
+) -> Option<mpsc::Receiver<StaticPodSet<WholePod>>> {
+    let path = settings.static_pod_path.clone()?;
+    let source = Source::new(path.clone(), &settings.root_dir, node, found::static_pods_in(inventory));
+    let (sender, receiver) = mpsc::channel(1);
+    tokio::spawn(run(source, Changes::new(path), settings.file_check_frequency.max(SHORTEST_PERIOD), sender));
+    Some(receiver)
+}
+
+async fn run(mut source: Source, mut changes: Changes, period: Duration, sets: mpsc::Sender<StaticPodSet<WholePod>>) {
+    loop {
+        let read = files::blocking(move || {
+            changes.watch();
+            let set = source.read(&mut |file| changes.is_being_written(file));
+            source.take_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+            Ok((source, changes, set))
+        });
+        let Ok(outcome) = read.await else { return };
+        let set;
+        (source, changes, set) = outcome;
+        if let Some(set) = set
+            && sets.send(set).await.is_err()
+        {
+            return;
+        }
+        changes.wait(period).await;
+    }
+}
