@@ -40,7 +40,7 @@ class StaticPod:
     def write(self, version: str, first: str = "", spec: Object | None = None, **fields: object) -> None:
         note = f">>/host/{self.name}"
         script = f"{first}trap 'sleep 1; echo stop {version} {note}; exit' TERM; echo start {version} {note}; sleep inf & wait"
-        main = container(script, volumeMounts=[{"name": "host", "mountPath": "/host"}], **fields)
+        main = container(script, volumeMounts=[{"name": "host", "mountPath": "/host"}]) | fields
         manifest = {"apiVersion": "v1", "kind": "Pod",
                     "metadata": {"name": self.name, "namespace": NAMESPACE, "labels": {"tier": "control-plane"}},
                     "spec": {"containers": [main], "volumes": [{"name": "host", "hostPath": {"path": HOST_DIR}}], **(spec or {})}}
@@ -147,7 +147,7 @@ def without_api_server(run: Run) -> object:
     edited.wait_mirror(lambda mirror: uid_of(mirror) != uid_of(outdated))
     gone.remove()
     host.flush_events()
-    since = [pod_condition(each, "Ready").get("status") for each in host.pods.versions(before["metadata"]["uid"])]
+    since = [pod_condition(each, "Ready").get("status", "") for each in host.pods.versions(before["metadata"]["uid"])]
     observed = {"kept": kept.notes(), "edited": edited.notes(), "gone": gone.notes(),
                 "same mirror": kept.mirror()["metadata"]["uid"] == before["metadata"]["uid"],
                 "readiness since": sorted(set(since[since.index("True"):])),
