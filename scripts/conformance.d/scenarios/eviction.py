@@ -33,7 +33,7 @@ CONFIG = {
     "evictionHard": {"memory.available": "100Mi", "imagefs.available": "40Mi", "pid.available": str(FEW_PIDS)},
     "evictionPressureTransitionPeriod": "1s", "imageMinimumGCAge": "1ms", "volumeStatsAggPeriod": "2s",
 }
-SCRATCH = {"volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}]}
+SCRATCH = [{"name": "scratch", "mountPath": "/scratch"}]
 WHEN_TOLD = "until [ -s /tmp/go ]; do sleep 0.1; done"
 # The kubelet calls an evicted pod Succeeded if its containers exit with 0.
 UNTIL_STOPPED = "trap 'exit 1' TERM; sleep inf & wait"
@@ -52,7 +52,7 @@ def fill(path: str, mebibytes: int) -> str:
 def asking(script: str, memory: str = "", storage: str = "", name: str = "main", **fields: object) -> Object:
     """A container that requests this much, and runs on after its script."""
     requests = {key: amount for key, amount in {"memory": memory, "ephemeral-storage": storage}.items() if amount}
-    return container(f"{script} {UNTIL_STOPPED}", name, **{"resources": {"requests": requests}, **fields})
+    return container(f"{script} {UNTIL_STOPPED}", name, resources={"requests": requests}) | fields
 
 
 def scratch(**source: str) -> list[Object]:
@@ -107,20 +107,20 @@ def node_events(run: Run) -> list[str]:
     "within": KEPT, "critical": KEPT, "node": Has("Attempting to reclaim memory")})
 def memory_and_limits(run: Run) -> object:
     def limited(script: str, limit: str, name: str = "main", **fields: object) -> Object:
-        return asking(script, name=name, resources={"requests": {"memory": "20Mi"}, "limits": {"ephemeral-storage": limit}}, **fields)
+        return asking(script, name=name, resources={"requests": {"memory": "20Mi"}, "limits": {"ephemeral-storage": limit}}) | fields
 
     kubepods.wait_for_limit(KUBEPODS_MI)
     kubepods.drop_caches()
     before = kubepods.working_set()
     run.create(
-        pod(asking(fill("/scratch/a", 2), "20Mi", **SCRATCH), name="volume", volumes=scratch(sizeLimit="1Mi")),
-        pod(limited(fill("/scratch/a", 2), "1Mi", **SCRATCH), name="total", volumes=scratch()),
+        pod(asking(fill("/scratch/a", 2), "20Mi", volumeMounts=SCRATCH), name="volume", volumes=scratch(sizeLimit="1Mi")),
+        pod(limited(fill("/scratch/a", 2), "1Mi", volumeMounts=SCRATCH), name="total", volumes=scratch()),
         pod(limited("yes $(seq 200) | head -n 3000;", "1Mi"), limited("", "50Mi", "other"), name="logs"))
     # The pod that goes is the smallest of the three.
     start(run,
           pod(asking(hold(80), "1Mi"), name="over"),
-          pod(asking(hold(110) + fill("/scratch/a", 1), "140Mi", **SCRATCH), name="within", volumes=scratch(sizeLimit="5Mi")),
-          pod(asking(f"{WHEN_TOLD}; {hold('$(cat /tmp/go)')}", "1Mi", **SCRATCH), name="critical", priorityClassName="system-node-critical",
+          pod(asking(hold(110) + fill("/scratch/a", 1), "140Mi", volumeMounts=SCRATCH), name="within", volumes=scratch(sizeLimit="5Mi")),
+          pod(asking(f"{WHEN_TOLD}; {hold('$(cat /tmp/go)')}", "1Mi", volumeMounts=SCRATCH), name="critical", priorityClassName="system-node-critical",
               volumes=scratch(sizeLimit="1Ki")))
     run.wait_for("the pods to take their memory", lambda: kubepods.working_set() > before + 185 * MI)
     # Past the threshold by less than one eviction frees.
@@ -206,7 +206,7 @@ def cache_and_leak(run: Run) -> object:
     kubepods.drop_caches()
     # It ignores SIGTERM, and would use up the threshold's 100Mi well within the runtime's two seconds.
     leak = f"{WHEN_TOLD}; for _ in $(seq 60); do {hold(10)} sleep 0.1; done; sleep inf"
-    start(run, pod(asking("", "50Mi", **SCRATCH), name="reader", volumes=scratch()),
+    start(run, pod(asking("", "50Mi", volumeMounts=SCRATCH), name="reader", volumes=scratch()),
           pod(container(leak, resources={"requests": {"memory": "10Mi"}}), name="leak"))
     logged = len(run.host.log())
     with kubepods.oom_watch() as ran_out:
