@@ -12,6 +12,7 @@ pub async fn check(loaded: DaemonConfig) -> Result<String> {
     let name = &loaded.machine.name;
     containers::require_root_and_real_host(&loaded.settings)?;
     let credentials = Credentials::check(loaded.access()).await?;
+    loaded.kubelet_api().map_or(Ok(()), |config| config.check())?;
     let runtime = containers::check(&loaded.settings, name).await?;
     let Some(credentials) = credentials else {
         return Ok(format!("The settings are valid. No cluster is named, so {name} would only be watched.{runtime}"));

@@ -28,6 +28,9 @@ impl Daemon {
         if let Some(containers) = &self.containers {
             containers.set_api(api.clone());
         }
+        if let Some(kubelet_api) = &self.kubelet_api {
+            kubelet_api.set_api(&api);
+        }
         let context = AgentContext::new(api.clone(), instance.id.clone(), self.heartbeats.clone())
             .with_recorder(self.recorder.clone());
         tokio::select! {
@@ -45,11 +48,18 @@ impl Daemon {
                 self.sync_version(api).await;
             }
         };
-        let keep_address = |node: &Node| self.keep_address_of(node);
+        let on_node = |node: &Node| {
+            if self.agent.uid().is_none() {
+                self.keep_address_of(node);
+            }
+            if let Some(kubelet_api) = &self.kubelet_api {
+                kubelet_api.set_addresses(&node.status.addresses);
+            }
+        };
         let watch = async {
             match self.containers {
-                Some(_) => self.agent.watch::<WholePod>(api, &keep_address).await,
-                None => self.agent.watch::<Pod>(api, &keep_address).await,
+                Some(_) => self.agent.watch::<WholePod>(api, &on_node).await,
+                None => self.agent.watch::<Pod>(api, &on_node).await,
             }
         };
         tokio::select! {

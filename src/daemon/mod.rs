@@ -23,6 +23,7 @@ use nodeling_agent::apiserver::EventRecorder;
 use nodeling_agent::apiserver::credentials::{CredentialConfig, Credentials, Expiry};
 use nodeling_agent::error::Result;
 use nodeling_agent::host::{Disk, Host};
+use nodeling_agent::kubelet_api::{ApiConfig, KubeletApi, NO_PORT, PreparedApi};
 use nodeling_agent::node::{NodeConfig, NodeKind, NodeReadiness, fallback_pod_cidr};
 use nodeling_agent::pods::StaticPodSet;
 use nodeling_agent::server::{Endpoints, HeartbeatMetrics};
@@ -78,6 +79,11 @@ impl DaemonConfig {
         }
     }
 
+    fn kubelet_api(&self) -> Option<ApiConfig> {
+        let settings = self.settings.containers.as_ref()?.api.clone();
+        Some(ApiConfig { settings, node: self.machine.name.clone(), cert_dir: self.settings.cert_dir.clone() })
+    }
+
     fn agent(&self, runtime: HostRuntime) -> HostAgent {
         let made_up_cidr = fallback_pod_cidr(number_of(self.machine.name.as_str()));
         let config = NodeConfig {
@@ -87,6 +93,7 @@ impl DaemonConfig {
             allocation: Arc::new(self.allocation.clone()),
             version: self.allocation.version,
             fallback_pod_cidr: if self.settings.containers.is_some() { None } else { Some(made_up_cidr) },
+            kubelet_port: Some(self.settings.containers.as_ref().map_or(NO_PORT, |settings| settings.api.port)),
         };
         Agent::new(config, self.sample.clone(), runtime)
     }
@@ -96,6 +103,7 @@ struct Daemon {
     agent: Arc<HostAgent>,
     /// Only with `--runtime cri`.
     containers: Option<Containers>,
+    kubelet_api: Option<KubeletApi>,
     recorder: Arc<EventRecorder>,
     host: Host,
     sampler: Sampler,
@@ -111,7 +119,7 @@ struct Daemon {
 /// Runs until it is told to stop, or finds that something else is running its Node.
 pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> + Send + Sync + 'static) -> Result<()> {
     let load: Load = Arc::new(load);
-    let Prepared { loaded, membership, runtime } = tokio::select! {
+    let Prepared { loaded, membership, runtime, kubelet_api } = tokio::select! {
         // Boxed, so that its memory is freed after the start.
         prepared = Box::pin(prepare(load.clone())) => prepared?,
         _ = signals.stop.asked() => {
@@ -137,10 +145,15 @@ pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> +
     if let Some(containers) = &containers {
         containers.serve_evictions(&loaded.host, &agent)?;
     }
+    let kubelet_api = kubelet_api.zip(containers.as_ref()).map(|(prepared, containers)| {
+        let agent = agent.clone();
+        prepared.serve(containers.api_backend(Arc::new(move |uid| agent.pod_status(uid))), endpoints.router())
+    });
     let service = Daemon {
         sampler: Sampler::start(&loaded.host, &agent, loaded.settings.node_ips.clone())?,
         agent,
         containers,
+        kubelet_api,
         recorder: Arc::default(),
         host: loaded.host,
         settings: loaded.settings,
@@ -168,6 +181,7 @@ struct Prepared {
     loaded: DaemonConfig,
     membership: Option<(Credentials, Instance)>,
     runtime: Option<ClaimedRuntime>,
+    kubelet_api: Option<PreparedApi>,
 }
 
 /// Reads all that the agent needs from files, for as long as that takes.
@@ -184,11 +198,14 @@ async fn prepare(load: Load) -> Result<Prepared> {
         loaded.host = Host::live(&settings.host_root, &settings.root_dir, imagefs_dir.as_deref());
         drop_imagefs(&mut loaded.sample, &loaded.host);
     }
-    let Some(credentials) = credentials else { return Ok(Prepared { loaded, membership: None, runtime }) };
+    let config = loaded.kubelet_api();
+    let kubelet_api = spawn_blocking(move || config.map(ApiConfig::prepare).transpose());
+    let kubelet_api = warn_if_hung("the kubelet API's certificates", kubelet_api).await?;
+    let Some(credentials) = credentials else { return Ok(Prepared { loaded, membership: None, runtime, kubelet_api }) };
     let (state_dir, machine) = (loaded.settings.state_dir.clone(), loaded.machine.clone());
     let claim = spawn_blocking(move || Instance::claim(&state_dir, &machine));
     let instance = warn_if_hung("the state directory", claim).await?;
-    Ok(Prepared { loaded, membership: Some((credentials, instance)), runtime })
+    Ok(Prepared { loaded, membership: Some((credentials, instance)), runtime, kubelet_api })
 }
 
 /// Settings are read without the runtime, so their sample may have taken imagefs from the wrong filesystem.

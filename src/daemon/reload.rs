@@ -96,8 +96,10 @@ fn measures_same_live_host(running: &Settings, new: &Settings) -> bool {
 
 /// `/configz` goes on showing what is in force.
 fn keep_running_value(new: &mut serde_json::Value, running: &serde_json::Value, key: Key) {
+    // The fields inside one, such as `authentication`, all take a restart.
+    let fields = [key.field(), key.field().and_then(|path| path.split('.').next())];
     let is_key =
-        |name: &String| Some(name.as_str()) == key.field() || name.eq_ignore_ascii_case(&key.name().replace('-', ""));
+        |name: &String| fields.contains(&Some(name)) || name.eq_ignore_ascii_case(&key.name().replace('-', ""));
     for (section, entries) in new.as_object_mut().into_iter().flatten() {
         if let Some((new, running)) = entries.as_object_mut().zip(running[section].as_object()) {
             new.retain(|name, _| !is_key(name));
@@ -107,7 +109,10 @@ fn keep_running_value(new: &mut serde_json::Value, running: &serde_json::Value, 
 }
 
 fn changed_container_settings(running: &serde_json::Value, new: &serde_json::Value) -> Vec<Key> {
-    let differs = |field| running["kubeletconfig"][field] != new["kubeletconfig"][field];
+    let differs = |field: &str| {
+        let path = format!("/kubeletconfig/{}", field.replace('.', "/"));
+        running.pointer(&path) != new.pointer(&path)
+    };
     Key::WITH_CONTAINERS
         .iter()
         .copied()

@@ -3,6 +3,7 @@
 //! The agent decides what a pod needs next, and [`CriRuntime`] carries that out on a thread of its own. So no call to the
 //! runtime, pull or mount can delay the heartbeat.
 
+mod api;
 pub mod cgroups;
 mod checkpoints;
 pub mod cluster;

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use nodeling_agent::agent::Agent;
 use nodeling_agent::apiserver::Api;
 use nodeling_agent::error::{Error, Result};
+use nodeling_agent::event_loop;
 use nodeling_agent::host::Host;
+use nodeling_agent::kubelet_api::Backend;
 use nodeling_agent::pods::{PodRuntime, StaticPodSet};
 use nodeling_agent::settings::{CgroupDriver, ContainerSettings};
 use nodeling_model::allocatable::Sizing;
@@ -15,6 +16,7 @@ use nodeling_model::node::RuntimeStatus;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::api::{CriBackend, StatusOf};
 use crate::cgroups::{self, Cgroups};
 use crate::checkpoints::Checkpoints;
 use crate::config::labels;
@@ -29,6 +31,9 @@ use crate::runtime::CriRuntime;
 use crate::shared::Shared;
 use crate::{cri, image_gc, logs, runtime_status, static_pods};
 
+/// Each hung mount holds one.
+const MAX_FILE_THREADS: usize = 512;
+
 /// The containers' thread, connected to the runtime. It ends when this, its clones and its [`CriRuntime`] have gone, which
 /// stops no container.
 #[derive(Clone)]
@@ -42,8 +47,7 @@ pub struct Containers {
 impl Containers {
     /// Starts the thread and reads what the runtime holds. It changes nothing, there or on disk.
     pub async fn connect(settings: ContainerSettings) -> Result<Self> {
-        let (tasks, keep_thread) =
-            start_thread().map_err(|error| Error::runtime(format!("cannot start a thread: {error}")))?;
+        let (tasks, keep_thread) = event_loop::start("containers", "pod-files", MAX_FILE_THREADS)?;
         let (shared, inventory) = tasks.spawn(read_runtime(settings)).await.map_err(Error::runtime)??;
         Ok(Self {
             shared: Arc::new(shared),
@@ -81,6 +85,10 @@ impl Containers {
     pub fn set_api(&self, api: Api) {
         let _on_its_thread = self.shared.tasks.enter();
         self.shared.dependencies.cluster.connect(api);
+    }
+
+    pub fn api_backend(&self, status_of: StatusOf) -> Box<dyn Backend> {
+        Box::new(CriBackend::new(self.shared.clone(), status_of))
     }
 
     #[cfg(test)]
@@ -127,22 +135,6 @@ impl Containers {
         let started = thread.spawn(move || eviction::watch_memory(&shared, &exchange, &host, &agent));
         started.map(drop).map_err(|error| Error::runtime(format!("cannot start a thread: {error}")))
     }
-}
-
-fn start_thread() -> std::io::Result<(Handle, oneshot::Sender<()>)> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .thread_name("pod-files")
-        // A thread for files is kept once started, since no other can be had when PIDs run out.
-        .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
-        .build()?;
-    runtime.spawn_blocking(|| ());
-    let (tasks, (keep_thread, released)) = (runtime.handle().clone(), oneshot::channel());
-    std::thread::Builder::new().name("containers".to_owned()).spawn(move || {
-        let _ = runtime.block_on(released);
-        runtime.shutdown_background();
-    })?;
-    Ok((tasks, keep_thread))
 }
 
 pub(crate) async fn read_runtime(settings: ContainerSettings) -> Result<(Shared, Inventory)> {

@@ -173,7 +173,7 @@ def tls_registry_and_proxy(directory: Path) -> Iterator[dict[str, str]]:
     "instructions": Has(f"Loaded {ARCHIVED}", "no kube-proxy, no DNS"), "max pods": "42",
     "API server to pod": "web", "API server to node": "host", "health": "ok", "the Service's certificate": "ok",
     "client": ["web", "API server", "no way out", "claim", str(32 << 20)], "listening on the host": ["127.0.0.1"],
-    "status": 0, **UNDISTURBED})
+    "exec": "web", "logs": Has("no way out"), "status": 0, **UNDISTURBED})
 def pods_run(run: Run) -> object:
     def listeners() -> set[str]:
         return {line.split()[3] for line in shell("ss --no-header --listening --tcp --numeric").splitlines()}
@@ -216,6 +216,7 @@ def pods_run(run: Run) -> object:
                 volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]))
         logs = re.findall(r"logs are in (.*)", sandbox.instructions())[0]
         observed["client"] = shell(f"cut -d ' ' -f 4- {logs}/default_client_*/main/0.log").splitlines()
+        observed["exec"], observed["logs"] = sandbox.shell("kubectl exec web -- hostname"), sandbox.shell("kubectl logs client")
         observed["listening on the host"] = sorted({each.rpartition(":")[0] for each in listeners() - listening})
         observed["status"] = sandbox.end(signal.SIGINT)
     return observed

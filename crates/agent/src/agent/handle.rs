@@ -177,6 +177,12 @@ impl<R: PodRuntime> Agent<R> {
         self.state().node.condition_inputs().pressures()
     }
 
+    /// As it is now, whatever the API server holds. Any thread may call it.
+    pub fn pod_status(&self, uid: &str) -> Option<serde_json::Value> {
+        let state = self.state();
+        state.pods.current_status(uid, &state.node.config.machine.addresses.internal, clock::now())
+    }
+
     /// Adds its pods to the counts by phase.
     pub fn count_pods(&self, counts: &mut Counts) {
         let own = self.state().pods.counts();

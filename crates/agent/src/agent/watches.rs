@@ -18,11 +18,11 @@ use crate::pods::PodRuntime;
 pub const HOST_REQUEST_TIMEOUT: Duration = Duration::from_secs(7);
 
 impl<R: PodRuntime> Agent<R> {
-    /// Watches the Node and its pods, which are read as `P`. `on_first_sight` is shown a Node that the agent does not know
-    /// yet, before the agent is.
+    /// Watches the Node and its pods, which are read as `P`. `on_node` is shown each version of the Node, before the agent
+    /// is.
     ///
     /// The pods wait for the first list of the Node, so that none is touched on a Node that turns out to be a kubelet's.
-    pub async fn watch<P>(&self, api: &Api, on_first_sight: &dyn Fn(&Node)) -> Infallible
+    pub async fn watch<P>(&self, api: &Api, on_node: &dyn Fn(&Node)) -> Infallible
     where
         P: DeserializeOwned + Into<R::Spec>,
     {
@@ -32,19 +32,17 @@ impl<R: PodRuntime> Agent<R> {
             self.watch_pods::<P>(api).await
         };
         tokio::select! {
-            never = self.watch_node(api, on_first_sight, &node_listed) => never,
+            never = self.watch_node(api, on_node, &node_listed) => never,
             never = pods => never,
         }
     }
 
-    async fn watch_node(&self, api: &Api, on_first_sight: &dyn Fn(&Node), listed: &Notify) -> Infallible {
+    async fn watch_node(&self, api: &Api, on_node: &dyn Fn(&Node), listed: &Notify) -> Infallible {
         let (mut listing, mut found) = (false, false);
         let handle = |event: WatchEvent<Node>| match event {
             WatchEvent::Init => (listing, found) = (true, false),
             WatchEvent::Apply(node) => {
-                if self.uid().is_none() {
-                    on_first_sight(&node);
-                }
+                on_node(&node);
                 self.apply_node(node, listing);
                 found = true;
             }

@@ -52,7 +52,7 @@ pub(super) fn read_named(path: &str, origin: &str, open: Open) -> Result<Vec<u8>
     Ok(bytes.to_vec())
 }
 
-pub(super) fn read_bytes(path: &Path, open: Open) -> io::Result<Vec<u8>> {
+pub(crate) fn read_bytes(path: &Path, open: Open) -> io::Result<Vec<u8>> {
     let file = open(path)?;
     let (metadata, mut bytes) = (file.metadata()?, Vec::new());
     if metadata.len() > LARGEST || file.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {

@@ -31,5 +31,6 @@ pub use limiter::{Permit, RequestLimiter};
 pub use list::{Listed, Selector};
 pub use overrides::ConfigOverrides;
 pub use throttled_log::ThrottledErrorLog;
+pub(crate) use transport::crypto_provider;
 pub use transport::{NoProxy, config_from_kubeconfig, connect_as_environment_says, tls_without_verification};
 pub use watch::WatchEvent;

@@ -26,6 +26,8 @@ pub struct NodeConfig {
     pub version: KubernetesVersion,
     /// For simulated pods while the cluster has allocated no pod CIDR. It is never written to the Node.
     pub fallback_pod_cidr: Option<IpNet>,
+    /// For `status.daemonEndpoints`, which is left alone if there is none.
+    pub kubelet_port: Option<u16>,
 }
 
 impl NodeConfig {
@@ -63,6 +65,6 @@ impl NodeConfig {
         let (name, system, addresses) = ("a".parse().unwrap(), Default::default(), Default::default());
         let machine = Machine { name, hardware, system, addresses, provider_id: None };
         let (version, fallback_pod_cidr) = (KubernetesVersion::default(), Some(fallback_pod_cidr(0)));
-        Self { kind, machine, policy: Arc::new(policy), allocation, version, fallback_pod_cidr }
+        Self { kind, machine, policy: Arc::new(policy), allocation, version, fallback_pod_cidr, kubelet_port: None }
     }
 }

@@ -57,6 +57,9 @@ impl StatusUpdate<'_> {
     /// Adds what every write holds.
     fn complete(&self, status: &mut Value, now: Timestamp) {
         status["conditions"] = with_timestamps(self.conditions, self.node, now);
+        if let Some(port) = self.config.kubelet_port {
+            status["daemonEndpoints"] = json!({"kubeletEndpoint": {"Port": port}});
+        }
         for (name, value) in self.runtime.into_iter().flat_map(RuntimeStatus::node_fields) {
             status[name] = value;
         }
@@ -84,7 +87,8 @@ impl StatusUpdate<'_> {
                     == (wanted.status, wanted.reason, &wanted.message)
             })
         };
-        if !due && metadata.is_empty() && status.is_empty() && self.conditions.iter().all(holds) {
+        let has_port = self.config.kubelet_port.is_none_or(|port| self.node.kubelet_port() == i32::from(port));
+        if !due && has_port && metadata.is_empty() && status.is_empty() && self.conditions.iter().all(holds) {
             return None;
         }
         let mut patch = json!({"metadata": metadata, "status": status});

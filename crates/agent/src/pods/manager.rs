@@ -238,6 +238,11 @@ impl<R: PodRuntime> PodManager<R> {
         self.static_pods.as_mut()?.next_write(&mut self.pods, node, now)
     }
 
+    pub fn current_status(&self, uid: &str, host_ips: &[IpAddr], now: Moment) -> Option<serde_json::Value> {
+        let record = self.pods.iter().find(|record| *record.summary.uid == *uid)?;
+        Some(super::current_status::of(record, &self.runtime, host_ips, now))
+    }
+
     pub fn next_write_retry(&self, now: Duration) -> Option<Duration> {
         let of_mirrors = self.static_pods.as_ref().and_then(|static_pods| static_pods.next_retry(&self.pods, now));
         self.status.next_retry(now).into_iter().chain(of_mirrors).min()

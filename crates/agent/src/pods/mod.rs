@@ -4,6 +4,7 @@
 //! next request to make, so a slow or absent API server holds up no pod.
 
 mod admission;
+mod current_status;
 mod eviction;
 mod manager;
 mod measurement;

@@ -8,7 +8,7 @@ use super::{Key, Origin, ResolvedSettings, Setting, ValueType, values};
 impl ResolvedSettings {
     /// `kubeletconfig` is shaped like a kubelet's own `/configz`. `nodeling` has the rest, and `origins` the sources.
     pub fn configz(&self) -> Value {
-        let (mut shared, mut ours, mut origins) = (Map::new(), Map::new(), Map::new());
+        let (mut shared, mut ours, mut origins) = (json!({}), json!({}), Map::new());
         let is_used = |key: &Key| match key.is_for_containers() {
             true => self.settings.containers.is_some(),
             false => !key.is_only_audited(),
@@ -19,7 +19,9 @@ impl ResolvedSettings {
                 origins.insert(name.clone(), self.origin(key).to_string().into());
             }
             let section = if key.field().is_some() { &mut shared } else { &mut ours };
-            section.extend(self.value(key).map(|value| (name, value)));
+            if let Some(value) = self.value(key) {
+                *name.split('.').fold(section, |map, name| &mut map[name]) = value;
+            }
         }
         json!({"kubeletconfig": shared, "nodeling": ours, "origins": origins})
     }

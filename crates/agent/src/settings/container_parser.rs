@@ -56,6 +56,7 @@ impl SettingsParser<'_> {
             container_log_monitor_interval: self.value(Key::ContainerLogMonitorInterval, log_interval),
             static_pod_path: self.optional(Key::StaticPodPath, |text| Ok(absolute(Path::new(text)))),
             file_check_frequency: self.value(Key::FileCheckFrequency, values::period),
+            api: self.api(),
         }
     }
 

@@ -215,16 +215,16 @@ fn only_the_winning_value_asks_for_a_feature() {
 
 #[test]
 fn what_is_ignored_is_named_once() {
-    let line = "--port=1 --kube-api-qps=5 --cluster-dns=dns --cgroup-driver=systemd --guard-taint";
+    let line = "--kubelet-cgroups=/k --kube-api-qps=5 --cluster-dns=dns --cgroup-driver=systemd --guard-taint";
     assert_eq!(
-        warnings(&[main_file("staticPodURL: http://m\nserverTLSBootstrap: true\nregistryBurst: '3'"), flags(line)]),
+        warnings(&[main_file("staticPodURL: http://m\nsystemCgroups: /s\nregistryBurst: '3'"), flags(line)]),
         [
             "k.yaml:5: registryBurst: the kubelet refuses \"3\" here, and wants a number, without quotes",
             "these kubelet flags have no effect here: --kube-api-qps",
             "--guard-taint: a node that runs containers has no guard; to keep pods away, use register-with-taints",
             "--cluster-dns: \"dns\" is not an IP address; write one such as 192.0.2.7 or 2001:db8::7",
             "nodeling has no static pods from a URL, so it ignores staticPodURL",
-            "nodeling has no kubelet API, so it ignores --port, serverTLSBootstrap",
+            "nodeling has no cgroups for daemons, so it ignores --kubelet-cgroups, systemCgroups",
         ]
     );
 }

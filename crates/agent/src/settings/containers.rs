@@ -4,6 +4,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::api::ApiSettings;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CgroupDriver {
     Cgroupfs,
@@ -47,6 +49,7 @@ pub struct ContainerSettings {
     pub container_log_monitor_interval: Duration,
     pub static_pod_path: Option<PathBuf>,
     pub file_check_frequency: Duration,
+    pub api: ApiSettings,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -115,6 +118,7 @@ impl Default for ContainerSettings {
             container_log_monitor_interval: Duration::from_secs(10),
             static_pod_path: None,
             file_check_frequency: Duration::from_secs(20),
+            api: ApiSettings::default(),
         }
     }
 }

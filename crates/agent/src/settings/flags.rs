@@ -78,7 +78,10 @@ impl Layer {
             value = inner;
         }
         let accumulates = matches!(key.value_type(), ValueType::Map(_))
-            || matches!(key, Key::EnforceNodeAllocatable | Key::ClusterDns | Key::AllowedUnsafeSysctls);
+            || matches!(
+                key,
+                Key::EnforceNodeAllocatable | Key::ClusterDns | Key::AllowedUnsafeSysctls | Key::TlsCipherSuites
+            );
         match (Setting::split(key, value, Origin::Flag(key), ""), self.settings.get_mut(&key)) {
             (Ok(setting), Some(earlier)) if accumulates => earlier.items.extend(setting.items),
             (Ok(setting), Some(earlier)) if key == Key::RegisterWithTaints && setting != *earlier => {

@@ -301,6 +301,42 @@ keys! {
             "A directory of pod manifests, or one manifest, to run as static pods";
         FileCheckFrequency: "file-check-frequency" "fileCheckFrequency" Duration, "DURATION" = "20s"
             "How often to read --pod-manifest-path again, in case a change went unnoticed";
+        EnableServer: "enable-server" "enableServer" Bool, "BOOL" = "true"
+            "Serve the kubelet's API, which kubectl logs, exec and top need";
+        Address: "address" "address" Text, "IP" = "0.0.0.0"
+            "The address of the kubelet's API. 0.0.0.0 and :: both mean every address";
+        Port: "port" "port" Number, "PORT" = "10250"
+            "The port of the kubelet's API";
+        ReadOnlyPort: "read-only-port" "readOnlyPort" Number, "PORT" = "0"
+            "A port on which anyone can read pods and statistics, without TLS. 0 turns it off";
+        EnableDebuggingHandlers: "enable-debugging-handlers" "enableDebuggingHandlers" Bool, "BOOL" = "true"
+            "Serve logs, exec, attach, port-forward, /runningpods/ and /configz";
+        StreamingIdleTimeout: "streaming-connection-idle-timeout" "streamingConnectionIdleTimeout" Duration, "DURATION" = "4h"
+            "Close an exec, attach or port-forward that has carried nothing for this long. 0s turns that off";
+        TlsCertFile: "tls-cert-file" "tlsCertFile" Path, "FILE" = ""
+            "The serving certificate, then any intermediates [default: a self-signed kubelet.crt in --cert-dir]";
+        TlsKeyFile: "tls-private-key-file" "tlsPrivateKeyFile" Path, "FILE" = ""
+            "The key of --tls-cert-file";
+        RotateServerCertificates: "rotate-server-certificates" "serverTLSBootstrap" Bool, "BOOL" = "false"
+            "Request the serving certificate from the cluster, and a new one before it expires. Each needs approval";
+        TlsMinVersion: "tls-min-version" "tlsMinVersion" Text, "VERSION" = "VersionTLS12"
+            "The oldest TLS to serve: VersionTLS12 or VersionTLS13";
+        TlsCipherSuites: "tls-cipher-suites" "tlsCipherSuites" List, "NAME,.." = ""
+            "The cipher suites for TLS 1.2, by Go's names [default: ECDHE with AES-GCM or ChaCha20]";
+        ClientCaFile: "client-ca-file" "authentication.x509.clientCAFile" Path, "FILE" = ""
+            "The authorities whose client certificates are believed. The API server's must be among them";
+        AnonymousAuth: "anonymous-auth" "authentication.anonymous.enabled" Bool, "BOOL" = "false"
+            "Take a request without credentials to be from system:anonymous";
+        TokenWebhook: "authentication-token-webhook" "authentication.webhook.enabled" Bool, "BOOL" = "true"
+            "Have the API server check bearer tokens";
+        TokenCacheTtl: "authentication-token-webhook-cache-ttl" "authentication.webhook.cacheTTL" Duration, "DURATION" = "2m"
+            "How long to remember whose a token is";
+        AuthorizationMode: "authorization-mode" "authorization.mode" Text, "Webhook|AlwaysAllow" = "Webhook"
+            "With Webhook, the API server decides what each user may do. With AlwaysAllow, every user may do anything";
+        AuthorizedCacheTtl: "authorization-webhook-cache-authorized-ttl" "authorization.webhook.cacheAuthorizedTTL" Duration, "DURATION" = "5m"
+            "How long to remember that a user has a right";
+        UnauthorizedCacheTtl: "authorization-webhook-cache-unauthorized-ttl" "authorization.webhook.cacheUnauthorizedTTL" Duration, "DURATION" = "30s"
+            "How long to remember that a user lacks a right";
     }
 }
 

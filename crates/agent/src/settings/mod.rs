@@ -4,6 +4,8 @@
 //! Resolving never fails. It returns usable settings and a list of diagnostics, which `run` treats as errors and
 //! warnings, and `audit` as findings.
 
+mod api;
+mod api_parser;
 mod configz;
 mod container_layers;
 mod container_parser;
@@ -33,6 +35,7 @@ use nodeling_model::policy::NodePolicy;
 use nodeling_model::profile::{Instance, Profile};
 use nodeling_model::release::KubernetesVersion;
 
+pub use self::api::ApiSettings;
 pub use self::containers::{CgroupDriver, ContainerSettings, EnforcementSettings, ImageGcSettings};
 pub use self::diagnostic::{Diagnostic, DiagnosticKind, Origin};
 pub use self::files::{drop_ins, is_toml, layers};

@@ -19,12 +19,6 @@ const REFUSED: [Feature; 7] = [
 
 const WARNED_OF: &[Feature] = &[
     ("static pods from a URL", "manifest-url:staticPodURL"),
-    (
-        "kubelet API",
-        "address:address port:port read-only-port:readOnlyPort enable-server:enableServer tls-cert-file:tlsCertFile \
-         tls-private-key-file:tlsPrivateKeyFile rotate-server-certificates:serverTLSBootstrap client-ca-file: \
-         anonymous-auth: authentication-token-webhook:authentication authorization-mode:authorization",
-    ),
     ("cgroups for daemons", "kubelet-cgroups:kubeletCgroups system-cgroups:systemCgroups runtime-cgroups:"),
     (
         "tuning of the host",
@@ -43,7 +37,7 @@ const OFF: [&str; 9] = ["", "0", "0s", "-1", "false", "none", "None", "NoSwap", 
 
 /// A setting that asks for a feature.
 struct Request {
-    /// Such as `--port` or `staticPodURL`.
+    /// Such as `--lock-file` or `staticPodURL`.
     name: String,
     origin: Origin,
 }

@@ -136,8 +136,12 @@ impl Node {
         self.pod_cidrs().into_iter().min_by_key(|range| range.max_prefix_len() - range.prefix_len())
     }
 
+    pub fn kubelet_port(&self) -> i32 {
+        self.status.daemon_endpoints.kubelet_endpoint.port
+    }
+
     pub fn has_kubelet_port(&self) -> bool {
-        self.status.daemon_endpoints.kubelet_endpoint.port > 0
+        self.kubelet_port() > 0
     }
 
     /// The version of the program that last ran this Node, unless that was nodeling or nothing.

@@ -51,6 +51,7 @@ pub fn node_configs<'a>(
                     allocation: allocation.clone(),
                     version: pool.release.unwrap_or(version),
                     fallback_pod_cidr: Some(fallback_pod_cidr(low_bits(address))),
+                    kubelet_port: None,
                 };
                 nodes.push((config, &pool.sample));
             }

@@ -16,6 +16,8 @@ pub const CA_CERT: &str = "ca.crt";
 pub const CA_KEY: &str = "ca.key";
 pub const SERVER_CERT: &str = "apiserver.crt";
 pub const SERVER_KEY: &str = "apiserver.key";
+pub const KUBELET_CLIENT_CERT: &str = "apiserver-kubelet-client.crt";
+pub const KUBELET_CLIENT_KEY: &str = "apiserver-kubelet-client.key";
 pub const ACCOUNT_KEY: &str = "service-accounts.key";
 pub const ACCOUNT_PUBLIC_KEY: &str = "service-accounts.pub";
 
@@ -36,12 +38,15 @@ impl Authority {
         let server = CertificateParams::new(SERVER_NAMES.map(String::from)).map_err(failed)?;
         let (certificate, key) =
             authority.issue(named(server, "kube-apiserver"), ExtendedKeyUsagePurpose::ServerAuth)?;
+        let (client_certificate, client_key) = authority.issue_to("kube-apiserver-kubelet-client", "system:masters")?;
         let accounts = new_key()?;
         for (name, text) in [
             (CA_CERT, authority.0.pem()),
             (CA_KEY, authority.0.key().serialize_pem()),
             (SERVER_CERT, certificate),
             (SERVER_KEY, key),
+            (KUBELET_CLIENT_CERT, client_certificate),
+            (KUBELET_CLIENT_KEY, client_key),
             (ACCOUNT_KEY, accounts.serialize_pem()),
             (ACCOUNT_PUBLIC_KEY, accounts.public_key_pem()),
         ] {
@@ -51,9 +56,7 @@ impl Authority {
     }
 
     pub fn kubeconfig(&self, url: &str, user: &str, group: &str) -> Result<Value> {
-        let mut subject = named(CertificateParams::default(), user);
-        subject.distinguished_name.push(DnType::OrganizationName, group);
-        let (certificate, key) = self.issue(subject, ExtendedKeyUsagePurpose::ClientAuth)?;
+        let (certificate, key) = self.issue_to(user, group)?;
         let cluster = json!({"server": url, "certificate-authority-data": BASE64.encode(self.0.pem())});
         let identity =
             json!({"client-certificate-data": BASE64.encode(certificate), "client-key-data": BASE64.encode(key)});
@@ -65,6 +68,12 @@ impl Authority {
             "clusters": [{"name": CLUSTER_NAME, "cluster": cluster}],
             "users": [{"name": user, "user": identity}],
         }))
+    }
+
+    fn issue_to(&self, user: &str, group: &str) -> Result<(String, String)> {
+        let mut subject = named(CertificateParams::default(), user);
+        subject.distinguished_name.push(DnType::OrganizationName, group);
+        self.issue(subject, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
     /// A certificate and its key, as PEM.

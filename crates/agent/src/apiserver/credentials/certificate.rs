@@ -1,4 +1,4 @@
-//! The subject, validity and public key of a client certificate.
+//! The subject, validity and public key of a certificate.
 
 use jiff::Timestamp;
 use x509_parser::pem::Pem;

@@ -1,5 +1,6 @@
 //! One CertificateSigningRequest, from generating its key to its approval or denial.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -54,6 +55,8 @@ struct CsrCondition {
 pub struct Csr {
     /// Derived from the key, so that submitting it twice creates one object.
     name: String,
+    /// `client` or `serving`.
+    purpose: &'static str,
     key: KeyPair,
     object: Value,
     since: Instant,
@@ -65,11 +68,27 @@ impl Csr {
     pub fn new(node: &NodeName, earlier_key: Option<String>) -> Result<Self> {
         let key = earlier_key.and_then(|pem| KeyPair::from_pem(&pem).ok());
         let key = key.map_or_else(new_key, Ok).map_err(Error::runtime)?;
+        let signer = "kubernetes.io/kube-apiserver-client-kubelet";
+        Self::of(node, key, CertificateParams::default(), ["client", signer, "client auth"])
+    }
+
+    /// For the kubelet API, at these host names and addresses.
+    pub fn serving(node: &NodeName, names: &BTreeSet<String>) -> Result<Self> {
+        let subject = CertificateParams::new(Vec::from_iter(names.iter().cloned())).map_err(Error::runtime)?;
+        let key = new_key().map_err(Error::runtime)?;
+        Self::of(node, key, subject, ["serving", "kubernetes.io/kubelet-serving", "server auth"])
+    }
+
+    fn of(
+        node: &NodeName,
+        key: KeyPair,
+        mut subject: CertificateParams,
+        [purpose, signer, usage]: [&'static str; 3],
+    ) -> Result<Self> {
         let user = format!("{NODE_PREFIX}{}", node.as_str());
         let digest = ring::digest::digest(&ring::digest::SHA256, &[key.public_key_raw(), user.as_bytes()].concat());
         let name = format!("node-csr-{}", URL_SAFE_NO_PAD.encode(digest));
 
-        let mut subject = CertificateParams::default();
         subject.distinguished_name = DistinguishedName::new();
         subject.distinguished_name.push(DnType::OrganizationName, "system:nodes");
         subject.distinguished_name.push(DnType::CommonName, user);
@@ -78,11 +97,11 @@ impl Csr {
             "metadata": {"name": name},
             "spec": {
                 "request": BASE64.encode(pem),
-                "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
-                "usages": ["digital signature", "client auth"],
+                "signerName": signer,
+                "usages": ["digital signature", usage],
             },
         });
-        Ok(Self { name, key, object, since: Instant::now(), submitted: false, hinted: false })
+        Ok(Self { name, purpose, key, object, since: Instant::now(), submitted: false, hinted: false })
     }
 
     pub fn key_pem(&self) -> String {
@@ -97,7 +116,7 @@ impl Csr {
     pub async fn advance(&mut self, api: &Api) -> Result<CsrProgress, ApiError> {
         if !self.submitted {
             match api.create::<CsrObject>(CSR_PATH, &self.object).await {
-                Ok(_) => tracing::info!("asked for a client certificate in the request {}", self.name),
+                Ok(_) => tracing::info!("asked for a {} certificate in the request {}", self.purpose, self.name),
                 Err(error) if error.is_conflict() => {}
                 Err(error) => return Err(error),
             }

@@ -18,20 +18,23 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
+pub(crate) use self::certificate::Certificate;
 pub use self::config::CredentialConfig;
 pub use self::csr::new_key;
-use self::csr::{Csr, CsrProgress};
+pub(crate) use self::csr::{Csr, CsrProgress};
 use self::file_thread::{FileThread, POLL_INTERVAL};
 use self::identity::{Identity, REQUEST_TIMEOUT};
 use self::loader::{Bootstrap, LoadedCredentials};
 use self::store::CertificateStore;
+pub(crate) use self::store::{KUBELET_SERVER_CERTIFICATE, write as write_private};
 use self::wake::{IDLE_INTERVAL, Wake};
 use self::watched_files::WatchedFiles;
+pub(crate) use self::watched_files::{Fingerprint, fingerprint};
 use super::{Api, ThrottledErrorLog, kubeconfig};
 use crate::error::{Error, Result};
 
 /// After a denial, or a certificate that did not help, an immediate retry would only pile up CSRs.
-const CSR_BACKOFF: Duration = Duration::from_secs(300);
+pub(crate) const CSR_BACKOFF: Duration = Duration::from_secs(300);
 
 /// When the current client certificate expires.
 #[derive(Clone)]

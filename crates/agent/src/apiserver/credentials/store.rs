@@ -18,6 +18,7 @@ use crate::apiserver::{ThrottledErrorLog, kubeconfig};
 const CERTIFICATE: &str = "nodeling-client-current.pem";
 /// A link to the newest certificate. The kubelet would not replace a plain file of this name.
 const KUBELET_CERTIFICATE: &str = "kubelet-client-current.pem";
+pub const KUBELET_SERVER_CERTIFICATE: &str = "kubelet-server-current.pem";
 const PENDING_KEY: &str = "nodeling-client-pending.key";
 const CONTEXT: &str = "nodeling-bootstrapped";
 
@@ -134,7 +135,7 @@ pub fn is_ours(path: &Path, files: &WatchedFiles) -> bool {
             .is_ok_and(|file| file.clusters.len() == 1 && file.current_context.as_deref() == Some(CONTEXT))
 }
 
-fn write(path: &Path, text: &str) -> io::Result<()> {
+pub fn write(path: &Path, text: &str) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let dir = path.parent().unwrap_or(&path);
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
@@ -143,9 +144,9 @@ fn write(path: &Path, text: &str) -> io::Result<()> {
     let _ = fs::remove_file(&partial);
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&partial)?;
     let outcome = file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).and_then(|()| {
-        if path.ends_with(KUBELET_CERTIFICATE) {
-            let dated = jiff::Timestamp::now().strftime("kubelet-client-%Y-%m-%d-%H-%M-%S.pem").to_string();
-            let dated = dir.join(dated);
+        if let Some(link) = [KUBELET_CERTIFICATE, KUBELET_SERVER_CERTIFICATE].iter().find(|link| path.ends_with(link)) {
+            let now = jiff::Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S").to_string();
+            let dated = dir.join(link.replace("current", &now));
             fs::rename(&partial, &dated)?;
             symlink(dated, &partial)?;
         }

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 /// The files that were last read, or looked for.
 #[derive(Default)]
 pub struct WatchedFiles {
-    files: Vec<(PathBuf, Option<[i64; 4]>)>,
+    files: Vec<(PathBuf, Fingerprint)>,
     reloading: bool,
     last_used: watch::Sender<PathBuf>,
 }
@@ -66,8 +66,10 @@ impl WatchedFiles {
     }
 }
 
-/// Inode, size and change time. A pipe has no fingerprint, because it can be read only once.
-fn fingerprint(path: &Path) -> Option<[i64; 4]> {
+/// Inode, size and change time. A pipe has none, because it can be read only once.
+pub type Fingerprint = Option<[i64; 4]>;
+
+pub fn fingerprint(path: &Path) -> Fingerprint {
     let file = path.metadata().ok().filter(std::fs::Metadata::is_file)?;
     Some([file.ino().cast_signed(), file.size().cast_signed(), file.ctime(), file.ctime_nsec()])
 }

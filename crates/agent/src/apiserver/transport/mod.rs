@@ -18,7 +18,7 @@ use kube::{Client, Config};
 pub use no_proxy::NoProxy;
 use proxy::Proxy;
 pub use proxy::config_from_kubeconfig;
-pub use tls::without_verification as tls_without_verification;
+pub use tls::{provider as crypto_provider, without_verification as tls_without_verification};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 

@@ -39,11 +39,13 @@ pub use role::SUBCOMMAND;
 use serde_json::json;
 
 use super::node_agent::NodeAgent;
+use super::pki::{CA_CERT, KUBELET_CLIENT_CERT, KUBELET_CLIENT_KEY};
 use super::volumes::Storage;
 use super::{Builder, Component, Sandbox, cannot};
 
 pub const POD_LOGS_DIR: &str = "/var/log/pods";
 const KUBECONFIG: &str = "/run/nodeling/kubeconfig";
+const CLIENT_CA: &str = "/run/nodeling/ca.crt";
 const VOLUMES_DIR: &str = "/var/lib/sandbox-volumes";
 
 /// Runs the part of the node that [`SUBCOMMAND`] was given.
@@ -102,6 +104,8 @@ impl CriNode {
             [
                 format!("--egress-selector-config-file={}", file.display()),
                 "--kubelet-preferred-address-types=InternalIP".to_owned(),
+                format!("--kubelet-client-certificate={KUBELET_CLIENT_CERT}"),
+                format!("--kubelet-client-key={KUBELET_CLIENT_KEY}"),
                 // Without kube-proxy, a webhook's Service is reached only at its pods' addresses.
                 "--enable-aggregator-routing".to_owned(),
             ],
@@ -122,8 +126,9 @@ impl CriNode {
             self.directory.write(path, &text)?;
         }
         let kubeconfig = sandbox.node_kubeconfig(node.machine.name.as_str())?;
-        self.directory
-            .write(KUBECONFIG, &std::fs::read_to_string(&kubeconfig).map_err(cannot("read", &kubeconfig))?)?;
+        for (on_node, on_host) in [(KUBECONFIG, kubeconfig), (CLIENT_CA, sandbox.dir().join(CA_CERT))] {
+            self.directory.write(on_node, &std::fs::read_to_string(&on_host).map_err(cannot("read", &on_host))?)?;
+        }
 
         let program = std::env::current_exe().map_err(Error::runtime)?;
         let config_files = [Key::Config, Key::ConfigDir].into_iter().filter_map(|key| flag_value(args, key));
@@ -229,7 +234,9 @@ fn agent_args(given: &[String]) -> Vec<String> {
          --state-dir=/var/lib/nodeling --cert-dir=/var/lib/nodeling/pki --healthz-bind-address=127.0.0.1
          --root-dir=/var/lib/kubelet --imagefs-dir=/var/lib/containerd
          --container-runtime-endpoint=unix://{socket} --image-service-endpoint=unix://{socket}
-         --cgroup-driver=cgroupfs --cgroup-root=/ --fail-swap-on=false --fail-cgroupv1=false --oom-score-adj=0"
+         --cgroup-driver=cgroupfs --cgroup-root=/ --fail-swap-on=false --fail-cgroupv1=false --oom-score-adj=0
+         --address=0.0.0.0 --client-ca-file={CLIENT_CA} --tls-cert-file= --tls-private-key-file=
+         --rotate-server-certificates=false"
     );
     own.split_whitespace().map(str::to_owned).chain(given.iter().cloned()).collect()
 }

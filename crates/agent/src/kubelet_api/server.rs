@@ -1,0 +1,180 @@
+//! Starting the API: its files, its ports and its thread.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use nodeling_model::names::NodeName;
+use nodeling_model::node::NodeAddress;
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio::sync::{oneshot, watch};
+
+use super::authentication::Authenticator;
+use super::authorization::Authorizer;
+use super::backend::Backend;
+use super::client_ca::ClientCa;
+use super::handler::Handler;
+use super::listener;
+use super::rotation::{self, Rotation};
+use super::serving_certificate::{ServingCertificate, save, self_sign, self_signed_files};
+use super::tls::{CertificateSource, Tls};
+use super::watched::Watched;
+use crate::apiserver::Api;
+use crate::error::{Error, Result};
+use crate::event_loop;
+use crate::settings::ApiSettings;
+
+/// For certificates, logs and statistics.
+const MAX_FILE_THREADS: usize = 8;
+
+#[derive(Clone)]
+pub struct ApiConfig {
+    pub settings: ApiSettings,
+    pub node: NodeName,
+    pub cert_dir: PathBuf,
+}
+
+/// Has its files, its ports and its thread, and serves nothing yet.
+pub struct PreparedApi {
+    config: ApiConfig,
+    files: Files,
+    listener: Option<TcpListener>,
+    read_only_listener: Option<TcpListener>,
+    tasks: Handle,
+    keep_thread: oneshot::Sender<()>,
+}
+
+/// Dropping it closes the ports and every connection.
+pub struct KubeletApi {
+    tasks: Handle,
+    api: watch::Sender<Option<Api>>,
+    names: watch::Sender<BTreeSet<String>>,
+    _keep_thread: oneshot::Sender<()>,
+}
+
+struct Files {
+    client_ca: Option<Watched<ClientCa>>,
+    certificate: CertificateSource,
+    requested: Option<ServingCertificate>,
+}
+
+impl ApiConfig {
+    /// Reads the files and logs the warnings, and writes nothing. Blocks.
+    pub fn check(&self) -> Result<()> {
+        self.read_files().map(drop)
+    }
+
+    /// Blocks.
+    pub fn prepare(self) -> Result<PreparedApi> {
+        let (settings, mut files) = (&self.settings, self.read_files()?);
+        let (tasks, keep_thread) = event_loop::start("kubelet-api", "api-files", MAX_FILE_THREADS)?;
+        let bind = |flag: &str, port: u16| {
+            let (address, _on_its_thread) = (SocketAddr::new(settings.address, port), tasks.enter());
+            listener::bind(address).map_err(|error| {
+                Error::runtime(format!(
+                    "cannot serve the kubelet API on {address}: {error}; stop what is listening there, or change \
+                     --address or {flag}"
+                ))
+            })
+        };
+        let listener = settings.enabled.then(|| bind("--port", settings.port)).transpose()?;
+        let read_only_listener = settings.read_only_port.map(|port| bind("--read-only-port", port)).transpose()?;
+        if settings.enabled && !settings.request_certificate && matches!(files.certificate, CertificateSource::None) {
+            files.certificate = self.sign_own_certificate()?;
+        }
+        Ok(PreparedApi { config: self, files, listener, read_only_listener, tasks, keep_thread })
+    }
+
+    fn read_files(&self) -> Result<Files> {
+        let settings = &self.settings;
+        settings.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        let mut files = Files { client_ca: None, certificate: CertificateSource::None, requested: None };
+        if !settings.enabled {
+            return Ok(files);
+        }
+        files.client_ca = settings.client_ca_file.clone().map(ClientCa::watch).transpose().map_err(Error::input)?;
+        let self_signed = self_signed_files(&self.cert_dir);
+        let watched = match &settings.tls_files {
+            Some(given) => Some(ServingCertificate::watch("tls-cert-file", given.clone())),
+            None if settings.request_certificate || !self_signed[0].exists() => None,
+            None => Some(ServingCertificate::watch("cert-dir", self_signed)),
+        };
+        if let Some(watched) = watched {
+            files.certificate = CertificateSource::Files(watched.map_err(Error::input)?);
+        }
+        if settings.request_certificate {
+            files.requested = rotation::stored(&self.cert_dir);
+        }
+        Ok(files)
+    }
+
+    fn sign_own_certificate(&self) -> Result<CertificateSource> {
+        let paths = self_signed_files(&self.cert_dir);
+        let pems = self_sign(&self.node, &paths[1]).map_err(Error::runtime)?;
+        if let Err(error) = save(&paths, &pems) {
+            tracing::warn!("cannot write {}: {error}; the next start will make another", paths[0].display());
+            let certificate = ServingCertificate::parse(pems[0].as_bytes(), pems[1].as_bytes());
+            return Ok(CertificateSource::Memory(Arc::new(certificate.map_err(Error::runtime)?)));
+        }
+        ServingCertificate::watch("cert-dir", paths).map(CertificateSource::Files).map_err(Error::runtime)
+    }
+}
+
+impl PreparedApi {
+    /// The port and the read-only port, as they were bound.
+    #[cfg(test)]
+    pub(super) fn addresses(&self) -> [Option<SocketAddr>; 2] {
+        [&self.listener, &self.read_only_listener].map(|listener| listener.as_ref()?.local_addr().ok())
+    }
+
+    /// `status` answers `/healthz`, `/configz` and `/metrics`.
+    pub fn serve(self, backend: Box<dyn Backend>, status: Router) -> KubeletApi {
+        let Self { config: ApiConfig { settings, node, cert_dir }, files, tasks, .. } = self;
+        let (api, names) = (watch::Sender::new(None), watch::Sender::new(BTreeSet::new()));
+        let handler = Arc::new(Handler {
+            authenticator: Authenticator::new(&settings, files.client_ca, api.subscribe()),
+            authorizer: Authorizer::new(&settings, node.clone(), api.subscribe()),
+            backend,
+            status: status.into(),
+            debugging_handlers: settings.debugging_handlers,
+            streaming_idle_timeout: settings.streaming_idle_timeout.unwrap_or(Duration::MAX),
+        });
+        if let Some(listener) = self.read_only_listener {
+            tasks.spawn(listener::serve(listener, None, handler.clone()));
+        }
+        if let Some(listener) = self.listener {
+            tracing::info!("serving the kubelet API on https://{}", SocketAddr::new(settings.address, settings.port));
+            let current = watch::Sender::new(files.requested.map(Arc::new));
+            let tls = Tls::new(&settings, files.certificate, current.subscribe());
+            tasks.spawn(listener::serve(listener, Some(Arc::new(tls)), handler));
+            if settings.request_certificate {
+                let (api, names) = (api.subscribe(), names.subscribe());
+                tasks.spawn(Rotation { node, dir: cert_dir, api, names, current }.run());
+            }
+        }
+        KubeletApi { tasks, api, names, _keep_thread: self.keep_thread }
+    }
+}
+
+impl KubeletApi {
+    /// Until this is called, whatever needs a review is refused.
+    pub fn set_api(&self, api: &Api) {
+        // Reviews get a connection of their own, so that no flood of them is in the heartbeat's way.
+        let _on_its_thread = self.tasks.enter();
+        self.api.send_replace(Some(api.with_own_connection()));
+    }
+
+    /// The Node's, for which a requested certificate must be valid. Like the kubelet, it waits for an IP address.
+    pub fn set_addresses(&self, addresses: &[NodeAddress]) {
+        let ip = |address: &NodeAddress| address.address.parse::<IpAddr>().ok();
+        if addresses.iter().any(|address| ip(address).is_some()) {
+            let name = |address: &NodeAddress| ip(address).map_or_else(|| address.address.clone(), |ip| ip.to_string());
+            let new: BTreeSet<String> = addresses.iter().map(name).filter(|name| !name.is_empty()).collect();
+            self.names.send_if_modified(|names| std::mem::replace(names, new) != *names);
+        }
+    }
+}
