@@ -66,11 +66,22 @@ def without_usage(condition: Object) -> Object:
     return {**condition, "message": re.sub(r"(used: |usage \()\d+", r"\1N", condition["message"])}
 
 
-@scenario("containers and a sidecar grow and shrink without a restart", expect={
+def completed(**lists: dict[str, Object]) -> str:
+    report = {kind: [{"name": name, "resources": dict(sorted(amounts.items()))} for name, amounts in sizes.items()]
+              for kind, sizes in lists.items()}
+    return f"Normal ResizeCompleted: Pod resize completed: {json.dumps(report, separators=(',', ':'))}"
+
+
+# The kubelet now and then reports the old size as completed too.
+RACY = ["events.ResizeCompleted"]
+
+
+@scenario("containers and a sidecar grow and shrink without a restart", ignore=RACY, expect={
     "grown": {"memory": 160, "cpu": 700}, "shrunk": {"memory": 112, "cpu": 350}, "downward": "48",
     "checkpoints": {"allocated": {"ContainerResources": {"main": size("150m", "48Mi")}}},
     "status": {"containerStatuses": [{"restartCount": 0, "allocatedResources": {"cpu": "10m"}}, {"restartCount": 0}]},
-    "events": Has("Normal ResizeCompleted: Pod resize completed: {\"initContainers\":[{\"name\":\"sidecar\"")})
+    "events": Has(completed(initContainers={"sidecar": size("100m", "32Mi")},
+                            containers={"main": size("150m", "48Mi"), "other": size("100m", "32Mi")}))})
 def in_place(run: Run) -> object:
     limit = {"path": "limit", "resourceFieldRef": {"containerName": "main", "resource": "limits.memory", "divisor": "1Mi"}}
     run.create(pod(container(SLEEP, resources=size("100m", "32Mi"), volumeMounts=[{"name": "own", "mountPath": "/own"}]),
@@ -84,13 +95,14 @@ def in_place(run: Run) -> object:
     grown = pod_cgroup(run)
     resize(run, main=size("150m", "48Mi"), sidecar=size("100m", "32Mi"))
     run.wait(settled)
+    run.wait_event('"memory":"48Mi"')
     run.resync()
     run.wait_for("the new limit in the volume", lambda: run.exec("cat /own/limit") == "48")
     return {"grown": grown, "shrunk": pod_cgroup(run), "downward": run.exec("cat /own/limit"), "checkpoints": checkpoints(run),
             **run.observe()}
 
 
-@scenario("resizePolicy restarts a container for memory and not for CPU", expect={
+@scenario("resizePolicy restarts a container for memory and not for CPU", ignore=RACY, expect={
     "restarts for CPU": 0, "cgroup": {"memory": 64, "cpu": 500}, "output": {"main": "64\n"},
     "status": {"containerStatuses": [{"restartCount": 1}]}, "events": Has("Container main resize requires restart")})
 def restart(run: Run) -> object:

@@ -127,7 +127,12 @@ fn container_status(
     let name = &container.spec.name;
     let mut last_exit = &details.last_exit;
     let state = match container.state {
-        ReportedState::Waiting { reason } => json!({"waiting": {"reason": reason, "message": details.waiting_message}}),
+        ReportedState::Waiting { reason } => {
+            if details.exit.is_some() {
+                last_exit = &details.exit;
+            }
+            json!({"waiting": {"reason": reason, "message": details.waiting_message}})
+        }
         ReportedState::CrashLoopBackOff(delay) => {
             last_exit = &details.exit;
             let (delay, pod) = (duration::format(delay), pod.describe());

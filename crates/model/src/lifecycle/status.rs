@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::observed::{ContainerState, ObservedContainer, ObservedPod, SandboxState, Termination};
 use super::restart::{has_run_to_its_end, next_restart};
 use super::summary::{ContainerRef, ContainerType, PodSummary};
-use crate::pod::Phase;
+use crate::pod::{Phase, RestartPolicy};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ComputedStatus<'a> {
@@ -118,10 +118,24 @@ fn container_status<'a>(
                 last_termination = Some(exit);
                 ReportedState::CrashLoopBackOff(restart.back_off)
             }
+            Some(_) if !ending && looks_final(pod, spec.kind, exit) => {
+                last_termination = Some(exit);
+                ReportedState::Waiting { reason: "ContainerCreating" }
+            }
             _ => ReportedState::Terminated(exit),
         },
     };
     ComputedContainer { spec, state, last_termination, restart_count: container.restart_count, started, ready }
+}
+
+/// Once a status has shown such an exit, the API server refuses every status in which the container runs again.
+fn looks_final(pod: &PodSummary, kind: ContainerType, exit: Termination) -> bool {
+    match pod.restart_policy {
+        _ if kind == ContainerType::Sidecar => false,
+        RestartPolicy::Always => false,
+        RestartPolicy::OnFailure => exit.exit_code == 0,
+        RestartPolicy::Never => true,
+    }
 }
 
 fn initialized(pod: &PodSummary, observed: &ObservedPod<'_>) -> ComputedCondition {

@@ -198,6 +198,9 @@ fn a_defect_stops_a_container_once_and_restarts_it_even_after_a_clean_exit() {
         assert_eq!(case.actions(), []);
         case.containers[0].state = exited(0);
         assert_eq!(case.actions(), [after], "{policy} {defect:?}");
+        let observed = ObservedPod { sandbox: SandboxState::Ready, ips: &[], containers: &case.containers };
+        let shown = pod_status(&case.pod, &observed, false, false).containers[0].state;
+        assert_eq!(matches!(shown, ReportedState::Terminated(_)), after == StopSandbox, "{policy} {defect:?}");
     }
 }
 
