@@ -87,11 +87,14 @@ def options(run: Run) -> object:
 @scenario("a container that has not started says why", expect={
     "init": '400 container "init" in pod "pod" is waiting to start: ErrImageNeverPull',
     "main": '400 container "main" in pod "pod" is waiting to start: PodInitializing',
+    "rejected": '400 container "main" in pod "rejected" is not available',
 })
 def not_started(run: Run) -> object:
     run.create(pod(container(), initContainers=[container(name="init", image=f"{REGISTRY}/none:1", imagePullPolicy="Never")]))
     run.wait(waiting("ErrImageNeverPull", "init"))
-    return {name: ask(run, container=name) for name in ("init", "main")}
+    run.create(pod(container(), name="rejected", nodeSelector={"no": "node"}))
+    run.wait(finished, "rejected")
+    return {"init": ask(run, container="init"), "main": ask(run), "rejected": ask(run, name="rejected")}
 
 
 @scenario("previous is the run before", expect={"current": "200 second\n", "previous": "200 first\n"})

@@ -18,8 +18,8 @@ pub fn run_to_show(
     let name =
         format!("container {} in pod {}", go_quoted(&pod.container(index).name), go_quoted(&pod.metadata().name));
     let (summary, containers) = (PodSummary::of(&pod.trimmed, Default::default()), state.observed_containers());
-    // The state makes room for a new ephemeral container a moment after the spec has it.
-    if containers.len() < summary.containers.len() {
+    // A pod that has not been admitted has no containers' statuses. A new ephemeral container has none for a moment.
+    if state.sandbox_state == SandboxState::NotCreated || containers.len() < summary.containers.len() {
         return Err(format!("{name} is not available"));
     }
     let observed = ObservedPod { sandbox: state.sandbox_state, ips: &[], containers: &containers };
@@ -94,7 +94,8 @@ mod tests {
             let shown = shown(SandboxState::Ready, ContainerRecord { waiting, ..ContainerRecord::default() });
             assert_eq!(shown, [&format!(r#"container "c" in pod "p" is waiting to start: {why}"#), none]);
         }
-        let shown = shown(SandboxState::Stopped, ContainerRecord::default());
-        assert_eq!(shown, [r#"container "c" in pod "p" is terminated"#, none]);
+        let never_ran = |sandbox_state| shown(sandbox_state, ContainerRecord::default());
+        assert_eq!(never_ran(SandboxState::Stopped), [r#"container "c" in pod "p" is terminated"#, none]);
+        assert_eq!(never_ran(SandboxState::NotCreated), [r#"container "c" in pod "p" is not available"#; 2]);
     }
 }

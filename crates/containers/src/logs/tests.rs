@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use nodeling_model::lifecycle::SandboxState;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tonic::Code;
@@ -38,7 +39,8 @@ impl Fixture {
         let (id, log) = (run.id.clone(), run.log_path.clone());
         let pod = WholePod::from_yaml("{metadata: {namespace: ns, name: pod}, spec: {containers: [{name: main}]}}");
         let containers = vec![ContainerRecord { current: Some(Arc::new(run)), ..ContainerRecord::default() }];
-        let state = watch::Sender::new(PodState { containers, ..PodState::default() });
+        let state =
+            watch::Sender::new(PodState { sandbox_state: SandboxState::Ready, containers, ..PodState::default() });
         shared.pods.add(PodView { pod: watch::channel(Arc::new(pod)).1, state: state.subscribe() });
         Self { runtime, shared, state, id, log }
     }
