@@ -27,7 +27,7 @@ pub fn run_to_show(
     let (reported, record) =
         (pod_status(&summary, &observed, stopping, false).containers[index].state, &state.containers[index]);
     let last = match reported {
-        ReportedState::CrashLoopBackOff(_) => record.current.as_ref(),
+        ReportedState::CrashLoopBackOff(_) | ReportedState::Waiting { .. } => record.current.as_ref(),
         _ => record.last_run(),
     };
     let chosen = match reported {
