@@ -36,13 +36,17 @@ impl ClientCa {
 
     /// The common name is the user, and the organizations are its groups.
     pub fn subject_of(&self, der: &CertificateDer<'_>, intermediates: &[CertificateDer<'_>]) -> Result<User, Error> {
-        let (_, certificate) = x509_parser::parse_x509_certificate(der).map_err(|_| CertificateError::BadEncoding)?;
         // Go accepts a certificate that is itself among the trusted ones, and rustls does not.
-        if self.roots.iter().any(|root| root == der) {
+        let is_root = self.roots.iter().any(|root| root == der);
+        if is_root {
             ParsedCertificate::try_from(der)?;
-            verify_trusted(&certificate)?;
         } else {
             self.webpki.verify_client_cert(der, intermediates, UnixTime::now())?;
+        }
+        // Only now, so that a stranger's bytes never reach this second parser.
+        let (_, certificate) = x509_parser::parse_x509_certificate(der).map_err(|_| CertificateError::BadEncoding)?;
+        if is_root {
+            verify_trusted(&certificate)?;
         }
         let text = |part: &AttributeTypeAndValue<'_>| part.as_str().map(str::to_owned).ok();
         let subject = certificate.subject();
