@@ -6,9 +6,12 @@ use std::path::{Path, PathBuf};
 
 use futures_util::future::try_join_all;
 use nodeling_model::pod::PodMeta;
+use rustix::io::Errno;
 
 use crate::config::labels;
 use crate::dependencies::Dependencies;
+use crate::files::mount_point::descriptor_path;
+use crate::log_files::LogDirectory;
 use crate::{cri, files, runs, volumes};
 
 /// The least that the kubelet gives a container to stop.
@@ -92,15 +95,26 @@ pub async fn remove_run(dependencies: &Dependencies, status: &cri::ContainerStat
         paths.container(label(&status.labels, labels::POD_UID), label(&status.labels, labels::CONTAINER_NAME));
     doomed.extend(runs::termination_log(status).filter(|file| file.parent() == Some(&own_files)));
     files::blocking(move || {
-        if let (Some(directory), Some(name)) = (log.parent(), log.file_name().and_then(|name| name.to_str())) {
-            // Rotated logs have a suffix after the name.
-            let names = names_in(directory)?;
-            doomed.extend(names.iter().filter(|other| other.starts_with(name)).map(|other| directory.join(other)));
-        }
+        remove_log(&log)?;
         doomed.iter().try_for_each(|path| files::remove_tree(path))
     })
     .await?;
     Ok(unless_gone(dependencies.cri.remove_container(&status.id).await)?)
+}
+
+/// With its rotated files. A pod may have put a link in place of their directory, and what that leads to is not ours.
+fn remove_log(log: &Path) -> io::Result<()> {
+    let directory = match LogDirectory::of(log) {
+        Ok(directory) => directory,
+        // The runtime gave no path.
+        Err(error) if error.kind() == ErrorKind::InvalidInput => return Ok(()),
+        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) => {
+            return Ok(());
+        }
+        Err(error) => return Err(error),
+    };
+    let (rotated, opened) = (directory.rotated()?, descriptor_path(&directory));
+    rotated.iter().chain([&directory.name]).try_for_each(|name| files::remove_tree(&opened.join(name)))
 }
 
 fn label<'a>(labels: &'a BTreeMap<String, String>, key: &str) -> &'a str {
@@ -132,5 +146,30 @@ pub fn unless_gone(outcome: Result<(), cri::Error>) -> Result<(), cri::Error> {
     match outcome {
         Err(error) if error.is_not_found() => Ok(()),
         outcome => outcome,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_run_s_logs_go_and_nothing_behind_a_link_does() {
+        let root = tempfile::tempdir().unwrap();
+        let path = |name: &str| root.path().join(name);
+        std::fs::create_dir_all(path("pod/main")).unwrap();
+        for name in ["1.log", "1.log.20260102-030405.gz", "10.log"] {
+            std::fs::write(path("pod/main").join(name), "").unwrap();
+        }
+        symlink("pod", path("linked")).unwrap();
+        symlink("main", path("pod/linked")).unwrap();
+        for log in [path("linked/main/1.log"), path("pod/linked/1.log"), path("pod/absent/1.log"), PathBuf::new()] {
+            remove_log(&log).unwrap();
+            assert_eq!(names_in(&path("pod/main")).unwrap().len(), 3, "{log:?}");
+        }
+        remove_log(&path("pod/main/1.log")).unwrap();
+        assert_eq!(names_in(&path("pod/main")).unwrap(), ["10.log"]);
     }
 }
