@@ -34,7 +34,8 @@ pub async fn run(dependencies: &Dependencies, target: Target<'_>, handler: &Life
         let path = action.path.as_deref().unwrap_or_default();
         Box::pin(get(target, action)).await.map_err(|error| failed("HTTP", path, error))
     } else if let Some(action) = &handler.sleep {
-        tokio::time::sleep(Duration::from_secs(action.seconds.try_into().unwrap_or(0))).await;
+        // tokio panics on a deadline within a millisecond of the last that it can hold.
+        tokio::time::sleep(Duration::from_secs(action.seconds.clamp(0, 1 << 32).unsigned_abs())).await;
         Ok(())
     } else {
         let socket = handler.tcp_socket.as_ref().map_or_else(|| "nil".to_owned(), describe);

@@ -90,7 +90,9 @@ impl Cgroups {
     pub async fn remove_pod(&self, uid: &str) -> io::Result<()> {
         let settings = &self.dependencies.settings;
         self.pods.send_if_modified(|pods| pods.burstable_cpu.remove(uid).is_some());
-        if settings.cgroups_per_qos && !uid.contains(['/', '\0']) {
+        // An orphan's UID may come from the name of a log directory, and must not stand for a live pod's slice.
+        let is_another_s = self.pods.borrow().burstable_cpu.keys().any(|other| as_in_slice(other) == as_in_slice(uid));
+        if settings.cgroups_per_qos && !is_another_s && !uid.contains(['/', '\0']) {
             for class in CLASSES {
                 self.driver.remove(&CgroupName::of_uid(&settings.cgroup_root, class, uid)).await?;
             }
@@ -104,10 +106,9 @@ impl Cgroups {
             return Ok(BTreeSet::new());
         }
         let found = self.driver.children(&self.classes()).await?;
-        // A slice's name does not tell `_` from `-`.
-        let known: BTreeSet<_> = self.pods.borrow().burstable_cpu.keys().map(|uid| uid.replace('_', "-")).collect();
+        let known: BTreeSet<_> = self.pods.borrow().burstable_cpu.keys().map(|uid| as_in_slice(uid)).collect();
         let uids = found.iter().filter_map(CgroupName::pod_uid);
-        Ok(uids.filter(|uid| !known.contains(&uid.replace('_', "-"))).map(str::to_owned).collect())
+        Ok(uids.filter(|uid| !known.contains(&as_in_slice(uid))).map(str::to_owned).collect())
     }
 
     /// `kubepods` comes first, which is the Guaranteed class's.
@@ -164,6 +165,11 @@ impl Pods {
     fn burstable_shares(&self) -> u64 {
         shares(self.burstable_cpu.values().copied().sum())
     }
+}
+
+/// A slice's name does not tell `_` from `-`.
+fn as_in_slice(uid: &str) -> String {
+    uid.replace('-', "_")
 }
 
 fn burstable_cpu(pod: &Pod) -> Quantity {

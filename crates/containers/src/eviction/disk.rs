@@ -124,8 +124,13 @@ async fn layers_measured_since(shared: &Shared, steady: Duration) {
 /// Those of finished pods, with their logs. A running pod's are removed as it goes.
 async fn remove_dead_containers(shared: &Shared) {
     for view in shared.pods.all() {
-        let (pod, state) = (view.pod.borrow().clone(), view.state.borrow().sandbox_state);
-        if state == SandboxState::Stopped
+        // A static pod that has gone since the list was taken may be back with the same UID, and starting.
+        if view.state.has_changed().is_err() || view.state.borrow().sandbox_state != SandboxState::Stopped {
+            continue;
+        }
+        let pod = view.pod.borrow().clone();
+        let claim = shared.owners.claim(&pod.metadata().uid);
+        if let Ok(_removing) = claim.try_lock()
             && let Err(error) = garbage::prune(&shared.dependencies, &pod.metadata().uid, |_| false).await
         {
             tracing::debug!("cannot remove the dead containers of {}: {error}", pod.describe());

@@ -184,7 +184,8 @@ impl PodWorker {
         let (summary, mut changes) = (self.summary(), self.changes());
         let state = changes.borrow().clone();
         if state.sandbox_state == SandboxState::NotCreated {
-            return;
+            // A resize would wait for a sandbox for ever, and keep the worker alive.
+            return self.stopping.cancel();
         }
         self.resume();
         let kill_at = clock::steady().saturating_add(summary.grace_period).min(state.kill_at.unwrap_or(Duration::MAX));
