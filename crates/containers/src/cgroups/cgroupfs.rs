@@ -119,7 +119,7 @@ pub fn failed(action: &str, path: &Path, error: &io::Error) -> io::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cgroups::Limit;
+    use crate::cgroups::limits::Limit;
 
     #[test]
     fn each_version_has_its_own_files_and_its_own_word_for_no_limit() {

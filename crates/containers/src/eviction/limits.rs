@@ -106,7 +106,8 @@ fn exceeded(pod: &WholePod, disk: &PodDisk, dedicated_imagefs: bool) -> Option<S
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stats::{ContainerDisk, DiskUsage, VolumeDisk};
+    use crate::stats::{ContainerDisk, DiskUsage};
+    use crate::usage::disk::VolumeDisk;
 
     #[test]
     fn a_limit_is_exceeded_only_above_it_and_a_layer_on_another_disk_counts_only_for_the_pod() {

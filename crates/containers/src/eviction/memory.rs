@@ -13,7 +13,8 @@ use nodeling_model::text::printable;
 use super::exchange::Exchange;
 use super::notifications::{self, Guarded, Notifications};
 use super::room::{LONGEST_PAUSE, Room};
-use super::{kill, usage};
+use super::usage;
+use crate::cgroups::kill_all;
 use crate::cgroups::name::CgroupName;
 use crate::shared::Shared;
 use crate::stats::CgroupReader;
@@ -124,7 +125,7 @@ impl<R: PodRuntime> MemoryWatch<'_, R> {
                 let cgroups = usage::container_cgroups(&self.reader, &dependencies.settings, victim);
                 let directories =
                     cgroups.iter().filter_map(|(_, it)| dependencies.host.cgroups.directory("memory", it));
-                if directories.filter(|directory| kill::kill_all(directory)).count() == 0 {
+                if directories.filter(|directory| kill_all(directory)).count() == 0 {
                     continue;
                 }
                 any_alive = true;

@@ -5,7 +5,6 @@
 
 mod disk;
 mod exchange;
-mod kill;
 mod limits;
 mod memory;
 mod notifications;

@@ -7,6 +7,6 @@ mod manager;
 mod records;
 mod reference;
 
-pub use self::manager::{ImageFailure, ImageManager, ImageRequest};
+pub use self::manager::{ImageManager, ImageRequest};
 pub use self::records::{ImageRecords, UnusedImage};
 pub use self::reference::Reference;

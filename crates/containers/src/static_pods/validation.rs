@@ -12,6 +12,7 @@ use nodeling_model::text::{quoted, suggest};
 use serde_json::Value;
 
 use super::defaults::{CONTAINER_LISTS, HOOKS, PROBES};
+use crate::volumes::has_backstep;
 
 /// A pod's log directory is named `NAMESPACE_NAME-NODE_UID`, and a file's name has at most 255 bytes.
 const ROOM_FOR_NAMES: usize = 255 - "_-_".len() - 32;
@@ -211,10 +212,6 @@ fn security_context(context: &Field<'_>) -> Result<()> {
         }
     }
     context.at("seccompProfile/localhostProfile").inner_path()
-}
-
-fn has_backstep(path: &str) -> bool {
-    path.split('/').any(|part| part == "..")
 }
 
 /// A value, which is null if it is absent, with where it is in the file. Most checks let an absent value pass.

@@ -17,8 +17,8 @@ use self::summary::{Scope, Storage};
 use crate::files::blocking;
 use crate::registry::PodView;
 use crate::shared::Shared;
-pub use crate::usage::cgroup::{CgroupReader, Memory};
-pub use crate::usage::disk::{ContainerDisk, PodDisk, VolumeDisk};
+pub use crate::usage::cgroup::CgroupReader;
+pub use crate::usage::disk::{ContainerDisk, PodDisk};
 use crate::usage::filesystem::Filesystem;
 pub use crate::usage::walk::DiskUsage;
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use nodeling_agent::stats::summary::{PodReference, RuntimeStats};
 
+use super::cadvisor;
 use super::summary::{self, Scope, Storage};
-use super::{Memory, cadvisor};
 use crate::runs::ContainerRun;
 use crate::scripted_runtime::ScriptedRuntime;
+use crate::usage::cgroup::Memory;
 use crate::usage::cgroup_details::{Details, DeviceIo};
 use crate::usage::network::{Interface, Traffic};
 use crate::usage::reading::{Cgroup, Container, Pod, Reading};

@@ -1,11 +1,11 @@
-//! Killing a container through its cgroup. The runtime would start a process for that, which takes time, memory and a PID.
+//! Killing processes through their cgroup. The runtime would start a process for that, which takes time, memory and a PID.
 
-use std::fs::{self, OpenOptions};
-use std::io::Write;
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::cgroupfs::write;
 use crate::host::children;
 
 /// Kills what runs in the cgroup and below it. False if nothing did. Call it until then, to catch what was being forked.
@@ -14,9 +14,8 @@ pub fn kill_all(cgroup: &Path) -> bool {
     if processes.is_empty() {
         return false;
     }
-    // Only cgroup v2 has this file, since Linux 5.14.
-    let switch = OpenOptions::new().write(true).open(cgroup.join("cgroup.kill"));
-    if switch.and_then(|mut file| file.write_all(b"1")).is_err() {
+    // No fork can outrun this, but only v2 has it, from Linux 5.14.
+    if write(&cgroup.join("cgroup.kill"), "1").is_err() {
         for process in processes {
             let _ = kill_process(process, Signal::KILL);
         }
@@ -26,9 +25,20 @@ pub fn kill_all(cgroup: &Path) -> bool {
 
 /// One in a PID namespace that cannot be seen from here is listed as 0, and is left out.
 fn processes(cgroup: &Path) -> Vec<Pid> {
-    let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
-    let own = listed.lines().filter_map(|line| Pid::from_raw(line.parse::<i32>().ok()?.max(0)));
-    own.chain(children(cgroup).into_iter().flat_map(|child| processes(&child))).collect()
+    let read = |cgroup: PathBuf| fs::read_to_string(cgroup.join("cgroup.procs")).ok();
+    let listed: String = children_first(cgroup).into_iter().filter_map(read).collect();
+    listed.lines().filter_map(|line| Pid::from_raw(line.parse::<i32>().ok()?.max(0))).collect()
+}
+
+/// Without recursion, since a privileged container can nest cgroups as deep as it likes.
+pub(super) fn children_first(directory: &Path) -> Vec<PathBuf> {
+    let (mut found, mut next) = (vec![directory.to_owned()], 0);
+    while let Some(parent) = found.get(next) {
+        found.extend(children(parent));
+        next += 1;
+    }
+    found.reverse();
+    found
 }
 
 #[cfg(test)]
