@@ -1,7 +1,6 @@
-"""The fastest leak at which each agent evicts the right pod before any OOM kill. benches/leak runs it."""
+"""The fastest leak at which each agent evicts the right pod before any OOM kill. benches/containers runs it."""
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -20,7 +19,7 @@ from harness import (
     kubepods,
     pod,
 )
-from harness.isolation import require_packages, test_host
+from harness.isolation import require_packages, result_on_test_host
 
 KUBEPODS_MI, THRESHOLD_MI, INNOCENT_MI = 1024, 100, 200
 TARGET = 4
@@ -82,18 +81,8 @@ def climb(agent: str, rates: list[int], trials: int) -> int:
     return fastest
 
 
-def measure(agent: str) -> int:
-    reader, writer = os.pipe()
-    command = [sys.executable, __file__, *sys.argv[1:], f"--agent={agent}", f"--result=/dev/fd/{writer}"]
-    with open(reader) as result, test_host(command, sys.stdout.buffer, [writer]):
-        os.close(writer)
-        if not (line := result.readline()):
-            raise Failure(f"the host of {agent} ended")
-        return int(line)
-
-
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="benches/leak", description="Finds the fastest leak that each agent evicts in time.")
+    parser = argparse.ArgumentParser(prog="benches/containers leak", description="Finds the fastest leak that each agent evicts in time.")
     parser.add_argument("--agent", choices=RATES, help="measure only this agent")
     parser.add_argument("--rates", type=int, nargs="+", metavar="MIB", help="the rates to try, in MiB a second, slowest first")
     parser.add_argument("--trials", type=int, default=3, help="at each rate (default: 3)")
@@ -105,7 +94,8 @@ def main() -> int:
         options.result.write_text(f"{climb(options.agent, options.rates or RATES[options.agent], options.trials)}\n")
         return 0
     require_packages()
-    fastest = {agent: measure(agent) for agent in ([options.agent] if options.agent else RATES)}
+    fastest = {agent: int(result_on_test_host([sys.executable, __file__, *sys.argv[1:], f"--agent={agent}"]))
+               for agent in ([options.agent] if options.agent else RATES)}
     for agent, rate in fastest.items():
         print(f"Fastest leak that {agent} evicted in every trial: {f'{rate} MiB/s' if rate else 'none of those tried'}")
     if options.agent:

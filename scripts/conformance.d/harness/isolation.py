@@ -98,3 +98,13 @@ def test_host(command: Sequence[str], output: IO[bytes] | None = None, keep: Seq
         finally:
             host.kill()
             host.wait()
+
+
+def result_on_test_host(command: list[str]) -> str:
+    """Runs a command that writes one line to the file that `--result` names."""
+    reader, writer = os.pipe()
+    with open(reader) as result, test_host([*command, f"--result=/dev/fd/{writer}"], sys.stdout.buffer, [writer]):
+        os.close(writer)
+        if not (line := result.readline()):
+            raise Failure(f"the host of {' '.join(command)} ended")
+        return line

@@ -91,7 +91,8 @@ def ask(process: subprocess.Popen[bytes], line: str = "") -> str:
     assert process.stdin and process.stdout
     process.stdin.write(line.encode())
     process.stdin.flush()
-    return process.stdout.readline().decode()
+    answer: bytes = process.stdout.readline()
+    return answer.decode()
 
 
 STREAMED = {"exec": ["in\n", 7], "attach": "heard hello\n", "port-forward": "page\n"}
