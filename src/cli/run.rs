@@ -26,7 +26,7 @@ Examples:
   # Check the settings and the credentials, and write nothing
   nodeling run --config /etc/nodeling/config.toml --check";
 
-/// Run this host as a Kubernetes node: register it, send heartbeats and report pressure
+/// Run this host as a Kubernetes node: register it, report pressure and, with --runtime cri, run its pods
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

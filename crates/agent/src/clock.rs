@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use nodeling_model::moment::Moment;
 
+/// A pod's grace period can reach the end of the clock, where tokio's timer overflows.
+const FOR_EVER: Duration = Duration::from_secs(1 << 32);
+
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// Read through tokio, so that tests can pause it.
@@ -19,8 +22,8 @@ pub fn now() -> Moment {
 
 /// Sleeps until that steady time, or for ever.
 pub async fn sleep_until(steady: Option<Duration>) {
-    match steady.and_then(|steady| START.checked_add(steady)) {
-        Some(instant) => tokio::time::sleep_until(instant.into()).await,
-        None => std::future::pending().await,
+    match steady {
+        Some(steady) if steady < FOR_EVER => tokio::time::sleep_until((*START + steady).into()).await,
+        _ => std::future::pending().await,
     }
 }

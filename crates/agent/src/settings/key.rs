@@ -243,7 +243,7 @@ keys! {
         PodLogsDir: "pod-logs-dir" "podLogsDir" Text, "DIR" = "/var/log/pods"
             "Where containers' logs are written";
         FailCgroupV1: "fail-cgroupv1" "failCgroupV1" Bool, "BOOL" = ""
-            "Refuse to start on cgroup v1 [default: true from Kubernetes 1.35]";
+            "Refuse to start on cgroup v1 [default: true if --kubernetes-version is 1.35 or later]";
         PodCidr: "pod-cidr" "podCIDR" Text, "" = "" "";
     }
     Containers {
