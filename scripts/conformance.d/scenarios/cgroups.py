@@ -152,7 +152,7 @@ def reload(run: Run, **changes: object) -> None:
 @scenario("a reload moves the limits, and lowers none below what is in use", alone=True, only="nodeling", expect={
     "moved": {"cpu": [300], "memory": 500, "pid": 250}, "daemons": limits(102, None, 400),
     "refused": Has('Warning FailedNodeAllocatableEnforcement: Failed to update Node Allocatable Limits ["kubepods"]: '),
-    "meanwhile": {"memory": 500, "pod": "alive"}})
+    "meanwhile": {"memory": 500, "pod": "alive"}, "pressure after a start with more room": "False"})
 def reloaded(run: Run) -> object:
     start_with(run, RESERVED)
     reload(run, systemReserved={"cpu": "100m", "memory": "400Mi"})
@@ -171,9 +171,10 @@ def reloaded(run: Run) -> object:
     run.delete()
     run.wait_for("the limit, once it fits", lambda: values("kubepods")[MEMORY] == str(32 << 20))
     run.wait_for("the Burstable class to forget the pod", lambda: values("kubepods/burstable")[SHARES] == shares(2))
-    # The next scenario gets an agent with its own settings.
     run.host.kill_agent()
-    return seen | {"refused": refused}
+    run.host.configure()
+    pressure = next(each["status"] for each in run.host.node()["status"]["conditions"] if each["type"] == "MemoryPressure")
+    return seen | {"refused": refused, "pressure after a start with more room": pressure}
 
 
 @scenario("a host that does not fit the settings is refused, and a check makes no cgroup", alone=True, only="nodeling", expect={

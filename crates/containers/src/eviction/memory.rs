@@ -87,9 +87,10 @@ impl<R: PodRuntime> MemoryWatch<'_, R> {
             {
                 let limit = pods.limit.map_or(node.capacity, |limit| limit.min(node.capacity));
                 left[1] = Some((limit, limit.saturating_sub(pods.working_set).saturating_add(pods.active_file)));
-                // After a reload, the cgroup's limit is lowered only once evictions have made the pods fit.
+                // Not the cgroup's present limit, which may be from earlier settings: it is raised a moment after the
+                // start, and lowered only once evictions have made the pods fit.
                 let is_enforced = dependencies.settings.enforcement.levels.iter().any(|level| level == "pods");
-                let capacity = if is_enforced { limit.min(pods_share(&config.allocation)) } else { limit };
+                let capacity = if is_enforced { pods_share(&config.allocation) } else { node.capacity };
                 let available = capacity.saturating_sub(pods.working_set);
                 readings.insert(Signal::AllocatableMemory, Ok(SignalLevel { available, capacity }));
             }
