@@ -48,7 +48,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: audit
-          image: localhost/nodeling:0.1.0 # Build it from the Containerfile, and name your own registry here.
+          image: localhost/nodeling:0.1.0 # From `scripts/package --format image`. Name your own registry here.
           args:
             - audit
             - --host-root=/host

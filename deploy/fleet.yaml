@@ -72,7 +72,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: fleet
-          image: localhost/nodeling:0.1.0 # Build it from the Containerfile, and name your own registry here.
+          image: localhost/nodeling:0.1.0 # From `scripts/package --format image`. Name your own registry here.
           args:
             - fleet
             - --file=/etc/nodeling/fleet.toml
