@@ -58,6 +58,9 @@ class Fields:
     def text(self, field: int) -> str:
         return b"".join(self._values[field]).decode(errors="replace")
 
+    def texts(self, field: int) -> list[str]:
+        return [data.decode(errors="replace") for data in self._values[field]]
+
     def message(self, field: int) -> "Fields":
         return Fields(b"".join(self._values[field]))
 

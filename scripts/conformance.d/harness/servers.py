@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from http.server import BaseHTTPRequestHandler
 
 from .api import Object
+from .cri import varint
 from .host import ADDRESS, HOME
 
 # A status, headers and a body, for a path. None is no answer at all.
@@ -74,8 +75,10 @@ def frame(kind: int, flags: int, stream: bytes, payload: bytes = b"") -> bytes:
 
 
 def header_block(headers: Mapping[str, str]) -> bytes:
-    """HPACK's plainest form: short literals, with no index."""
-    return b"".join(bytes([0, len(name)]) + name.encode() + bytes([len(value)]) + value.encode() for name, value in headers.items())
+    """HPACK's plainest form: literals, with no index."""
+    def literal(text: str) -> bytes:
+        return (bytes([len(text)]) if len(text) < 127 else b"\x7f" + varint(len(text) - 127)) + text.encode()
+    return b"".join(b"\0" + literal(name) + literal(value) for name, value in headers.items())
 
 
 def health_server(port: int, statuses: Mapping[str, int]) -> contextlib.AbstractContextManager[None]:
