@@ -3,6 +3,7 @@
 use nodeling_model::duration;
 use serde_json::{Map, Value, json};
 
+use super::host_parser::{PRIORITY_FIELDS, priority_period};
 use super::{Key, Origin, ResolvedSettings, Setting, ValueType, values};
 
 impl ResolvedSettings {
@@ -37,6 +38,13 @@ impl ResolvedSettings {
             Key::CertDir => return Some(path(&settings.cert_dir)),
             Key::ResolvConf => return Some(settings.containers.as_ref()?.resolv_conf.as_ref().map_or("".into(), path)),
             Key::ClusterDns => return Some(json!(settings.containers.as_ref()?.cluster_dns)),
+            Key::ShutdownGracePeriodByPodPriority => {
+                let [priority, seconds] = PRIORITY_FIELDS;
+                let periods = self.setting(key)?.items.iter().filter_map(|item| priority_period(&item.text).ok());
+                return Some(
+                    periods.map(|period| json!({priority: period.priority, seconds: period.seconds})).collect(),
+                );
+            }
             _ => {}
         }
         let default = Setting::split(key, key.default_text(), Origin::Default, "").ok()?;

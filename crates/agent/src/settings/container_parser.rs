@@ -56,6 +56,10 @@ impl SettingsParser<'_> {
             container_log_monitor_interval: self.value(Key::ContainerLogMonitorInterval, log_interval),
             static_pod_path: self.optional(Key::StaticPodPath, |text| Ok(absolute(Path::new(text)))),
             file_check_frequency: self.value(Key::FileCheckFrequency, values::period),
+            image_credential_providers: self.image_credential_providers(),
+            shutdown_grace_periods: self.shutdown_grace_periods(),
+            protect_kernel_defaults: self.value(Key::ProtectKernelDefaults, values::boolean),
+            make_iptables_util_chains: self.value(Key::MakeIptablesUtilChains, values::boolean),
             api: self.api(),
         }
     }

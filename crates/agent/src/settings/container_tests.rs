@@ -136,6 +136,35 @@ fn three_formats_say_the_same_of_limits_images_logs_and_static_pods() {
 }
 
 #[test]
+fn three_formats_say_the_same_of_the_host() {
+    let period = |priority, seconds| ShutdownGracePeriod { priority, seconds };
+    let expected = ContainerSettings {
+        image_credential_providers: Some(CredentialProviderPaths { config: "/c".into(), bin_dir: "/b".into() }),
+        shutdown_grace_periods: vec![period(1000, 5), period(0, 30), period(-1, 0)],
+        protect_kernel_defaults: true,
+        make_iptables_util_chains: false,
+        ..ContainerSettings::default()
+    };
+    let providers = "--image-credential-provider-config=/c --image-credential-provider-bin-dir /b";
+    let periods = "shutdownGracePeriodByPodPriority:\n- {priority: 1000, shutdownGracePeriodSeconds: 5}\n\
+                   - shutdownGracePeriodSeconds: 30\n- priority: -1\n";
+    let from_flags = flags(&format!("{providers} --protect-kernel-defaults --make-iptables-util-chains=false"));
+    let from_yaml = main_file(&format!("{periods}protectKernelDefaults: true\nmakeIPTablesUtilChains: false"));
+    let from_toml = toml(
+        "image-credential-provider-config = '/c'\nimage-credential-provider-bin-dir = '/b'\n\
+         shutdown-grace-period-by-pod-priority = [{priority = 1000, shutdownGracePeriodSeconds = 5}, '0=30', '-1=0']\n\
+         protect-kernel-defaults = true\nmake-iptables-util-chains = false",
+    );
+    for layers in [vec![main_file(periods), from_flags], vec![from_yaml, flags(providers)], vec![from_toml]] {
+        assert_eq!((containers(&layers), warnings(&layers)), (expected.clone(), Vec::new()));
+        let shown = &with_cri(&layers).configz()["kubeletconfig"]["shutdownGracePeriodByPodPriority"][0];
+        assert_eq!(*shown, serde_json::json!({"priority": 1000, "shutdownGracePeriodSeconds": 5}));
+    }
+    let two = containers(&[main_file("shutdownGracePeriod: 30s\nshutdownGracePeriodCriticalPods: 10500ms")]);
+    assert_eq!(two.shutdown_grace_periods, [period(0, 19), period(2_000_000_000, 10)]);
+}
+
+#[test]
 fn a_path_in_the_main_file_starts_at_its_directory() {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("k.yaml");
@@ -186,6 +215,24 @@ fn what_cri_refuses_stops_no_other_runtime() {
         (flags("--container-log-max-size=1m"), "--container-log-max-size: \"1m\" is not a whole number of bytes"),
         (main_file("containerLogMaxFiles: 0"), "k.yaml:3: containerLogMaxFiles: \"0\" is too few"),
         (main_file("containerLogMonitorInterval: 2s"), "k.yaml:3: containerLogMonitorInterval: \"2s\" is too short"),
+        (main_file("shutdownGracePeriod: 500ms"), "k.yaml:3: shutdownGracePeriod: \"500ms\" is too short"),
+        (main_file("shutdownGracePeriodCriticalPods: 1s"), "k.yaml:3: the time for critical pods, 1s, is part of"),
+        (
+            main_file("shutdownGracePeriodByPodPriority: [{priority: 1}]\nshutdownGracePeriod: 1s"),
+            "k.yaml:3: shutdown-grace-period-by-pod-priority cannot be combined",
+        ),
+        (
+            main_file("shutdownGracePeriodByPodPriority: [{seconds: 1}]"),
+            "k.yaml:3: shutdownGracePeriodByPodPriority: \"seconds\" cannot be read",
+        ),
+        (
+            main_file("shutdownGracePeriodByPodPriority: [{shutdownGracePeriodSeconds: -1}]"),
+            "k.yaml:3: shutdownGracePeriodByPodPriority: \"-1\" is negative",
+        ),
+        (
+            flags("--image-credential-provider-config=/c"),
+            "--image-credential-provider-config: credential providers also need image-credential-provider-bin-dir",
+        ),
         (flags("--cpu-manager-policy=static"), "--cpu-manager-policy: nodeling has no CPU manager"),
         (
             flags("--feature-gates=A=true,MemoryQoS=true"),

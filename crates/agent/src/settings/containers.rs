@@ -49,7 +49,27 @@ pub struct ContainerSettings {
     pub container_log_monitor_interval: Duration,
     pub static_pod_path: Option<PathBuf>,
     pub file_check_frequency: Duration,
+    pub image_credential_providers: Option<CredentialProviderPaths>,
+    /// In no order. Empty if the host's shutdown is not delayed for pods.
+    pub shutdown_grace_periods: Vec<ShutdownGracePeriod>,
+    pub protect_kernel_defaults: bool,
+    pub make_iptables_util_chains: bool,
     pub api: ApiSettings,
+}
+
+/// Neither has been looked at yet, and either may be relative.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CredentialProviderPaths {
+    /// A file, or a directory of them.
+    pub config: PathBuf,
+    pub bin_dir: PathBuf,
+}
+
+/// How long the pods from this priority up to the next one have to stop, when the host shuts down.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ShutdownGracePeriod {
+    pub priority: i32,
+    pub seconds: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -118,6 +138,10 @@ impl Default for ContainerSettings {
             container_log_monitor_interval: Duration::from_secs(10),
             static_pod_path: None,
             file_check_frequency: Duration::from_secs(20),
+            image_credential_providers: None,
+            shutdown_grace_periods: Vec::new(),
+            protect_kernel_defaults: false,
+            make_iptables_util_chains: true,
             api: ApiSettings::default(),
         }
     }

@@ -301,6 +301,20 @@ keys! {
             "A directory of pod manifests, or one manifest, to run as static pods";
         FileCheckFrequency: "file-check-frequency" "fileCheckFrequency" Duration, "DURATION" = "20s"
             "How often to read --pod-manifest-path again, in case a change went unnoticed";
+        ImageCredentialProviderConfig: "image-credential-provider-config" "" Path, "PATH" = ""
+            "A CredentialProviderConfig, or a directory of them, that names the plugins to ask for images' passwords";
+        ImageCredentialProviderBinDir: "image-credential-provider-bin-dir" "" Path, "DIR" = ""
+            "The directory that holds those plugins";
+        ShutdownGracePeriod: "shutdown-grace-period" "shutdownGracePeriod" Duration, "DURATION" = "0s"
+            "Delay the host's shutdown for up to this long, to stop its pods. 0s turns that off";
+        ShutdownGracePeriodCriticalPods: "shutdown-grace-period-critical-pods" "shutdownGracePeriodCriticalPods" Duration, "DURATION" = "0s"
+            "The last part of shutdown-grace-period, which is kept for critical pods";
+        ShutdownGracePeriodByPodPriority: "shutdown-grace-period-by-pod-priority" "shutdownGracePeriodByPodPriority" List, "PRIORITY=SECONDS,.." = ""
+            "Instead of those two, the time for each range of priorities";
+        ProtectKernelDefaults: "protect-kernel-defaults" "protectKernelDefaults" Bool, "BOOL" = "false"
+            "Refuse to start if a kernel tunable is not as a node needs it, instead of setting it";
+        MakeIptablesUtilChains: "make-iptables-util-chains" "makeIPTablesUtilChains" Bool, "BOOL" = "true"
+            "Keep the iptables chains KUBE-IPTABLES-HINT and KUBE-FIREWALL";
         EnableServer: "enable-server" "enableServer" Bool, "BOOL" = "true"
             "Serve the kubelet's API, which kubectl logs, exec and top need";
         Address: "address" "address" Text, "IP" = "0.0.0.0"
@@ -390,6 +404,9 @@ impl Key {
             MaxParallelImagePulls,
             ImageMaximumGcAge,
             ContainerLogMonitorInterval,
+            ShutdownGracePeriod,
+            ShutdownGracePeriodCriticalPods,
+            ShutdownGracePeriodByPodPriority,
         ];
         !ONLY_IN_FILES.contains(&self) && !self.name().is_empty()
     }

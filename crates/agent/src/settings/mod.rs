@@ -14,6 +14,7 @@ mod diagnostic;
 mod enforcement_parser;
 mod files;
 mod flags;
+mod host_parser;
 mod key;
 mod kubelet_file;
 mod kubelet_names;
@@ -36,7 +37,9 @@ use nodeling_model::profile::{Instance, Profile};
 use nodeling_model::release::KubernetesVersion;
 
 pub use self::api::ApiSettings;
-pub use self::containers::{CgroupDriver, ContainerSettings, EnforcementSettings, ImageGcSettings};
+pub use self::containers::{
+    CgroupDriver, ContainerSettings, CredentialProviderPaths, EnforcementSettings, ImageGcSettings, ShutdownGracePeriod,
+};
 pub use self::diagnostic::{Diagnostic, DiagnosticKind, Origin};
 pub use self::files::{drop_ins, is_toml, layers};
 pub use self::flags::{known_flags, split_flag};

@@ -20,12 +20,6 @@ const REFUSED: [Feature; 7] = [
 const WARNED_OF: &[Feature] = &[
     ("static pods from a URL", "manifest-url:staticPodURL"),
     ("cgroups for daemons", "kubelet-cgroups:kubeletCgroups system-cgroups:systemCgroups runtime-cgroups:"),
-    (
-        "tuning of the host",
-        "protect-kernel-defaults:protectKernelDefaults make-iptables-util-chains:makeIPTablesUtilChains",
-    ),
-    ("graceful node shutdown", ":shutdownGracePeriod :shutdownGracePeriodByPodPriority"),
-    ("image credential providers", "image-credential-provider-config:"),
     ("adjustable crash-loop back-off", ":crashLoopBackOff"),
     ("pod CIDR but the Node's", "pod-cidr:podCIDR"),
     ("lock file", "lock-file:"),

@@ -63,7 +63,7 @@ fn setting(key: Key, tree: &Tree, role: LayerKind) -> Result<Setting, Invalid> {
         (ValueType::Map(_), None) if tree.is_map() => flatten(key, "", tree, role, &mut items)?,
         (ValueType::List, None) if tree.is_list() => {
             for element in tree.items() {
-                unknown_taint_key(element).map_or(Ok(()), Err)?;
+                unknown_taint_key(element).filter(|_| key == Key::RegisterWithTaints).map_or(Ok(()), Err)?;
                 items.push(Item::new("", &element_text(key, element)?, &role.origin(element.place()), key.name()));
             }
         }
@@ -88,8 +88,11 @@ fn flatten(key: Key, prefix: &str, table: &Tree, role: LayerKind, items: &mut Ve
     Ok(())
 }
 
-/// A list's element as a flag would give it. A taint may be a map, as in a Node.
+/// A list's element as a flag would give it. A taint may be a map, as in a Node, and so may a shutdown's period.
 pub(super) fn element_text(key: Key, element: &Tree) -> Result<String, Invalid> {
+    if key == Key::ShutdownGracePeriodByPodPriority && element.is_map() {
+        return super::host_parser::priority_period_text(element);
+    }
     if key != Key::RegisterWithTaints || !element.is_map() {
         return element.text().map(str::to_owned).ok_or_else(|| expected("text in the list", element));
     }
