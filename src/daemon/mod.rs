@@ -6,17 +6,18 @@ mod check;
 mod cluster;
 mod containers;
 mod instance;
+mod iptables;
 mod memory_lock;
 mod reload;
 mod runtime;
 mod sampler;
+mod shutdown;
 mod status;
 mod systemd;
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use nodeling_agent::agent::Agent;
 use nodeling_agent::apiserver::EventRecorder;
@@ -24,7 +25,7 @@ use nodeling_agent::apiserver::credentials::{CredentialConfig, Credentials, Expi
 use nodeling_agent::error::Result;
 use nodeling_agent::host::{Disk, Host};
 use nodeling_agent::kubelet_api::{ApiConfig, KubeletApi, NO_PORT, PreparedApi};
-use nodeling_agent::node::{NodeConfig, NodeKind, NodeReadiness, fallback_pod_cidr};
+use nodeling_agent::node::{NodeConfig, NodeKind, fallback_pod_cidr};
 use nodeling_agent::pods::StaticPodSet;
 use nodeling_agent::server::{Endpoints, HeartbeatMetrics};
 use nodeling_agent::settings::Settings;
@@ -50,9 +51,6 @@ use crate::logging;
 type HostAgent = Agent<HostRuntime>;
 /// Reads the settings and the host. It may block for ever, as on a hung mount.
 type Load = Arc<dyn Fn() -> Result<DaemonConfig> + Send + Sync>;
-
-/// How long the last write may hold up a machine's shutdown.
-const SHUTDOWN_REPORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The settings, and the host as it was when they were read.
 pub struct DaemonConfig {
@@ -145,6 +143,7 @@ pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> +
     if let Some(containers) = &containers {
         containers.serve_evictions(&loaded.host, &agent)?;
     }
+    shutdown::start(&loaded.settings, &agent)?;
     let kubelet_api = kubelet_api.zip(containers.as_ref()).map(|(prepared, containers)| {
         let agent = agent.clone();
         prepared.serve(containers.api_backend(Arc::new(move |uid| agent.pod_status(uid))), endpoints.router())
@@ -171,6 +170,7 @@ pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> +
         never = if_some(static_pods.map(|sets| service.follow_static_pods(sets))) => match never {},
         () = service.stop_when_asked(signals.stop) => Ok(()),
         never = service.reload_when_asked(signals.reload, &load) => match never {},
+        never = iptables::keep_chains(&service.settings) => match never {},
         never = service.notify_systemd() => match never {},
         never = endpoints.serve(&service, &service.heartbeats) => match never {},
     }
@@ -265,11 +265,11 @@ impl Daemon {
         tracing::info!("the machine is shutting down; reporting the Node not Ready");
         self.agent.shut_down();
         let reported = async {
-            while self.agent.readiness() == NodeReadiness::Ready {
-                tokio::time::sleep(Duration::from_millis(50)).await;
+            while !self.agent.has_reported_shutdown() {
+                tokio::time::sleep(shutdown::POLL_PERIOD).await;
             }
         };
-        if tokio::time::timeout(SHUTDOWN_REPORT_TIMEOUT, reported).await.is_err() {
+        if tokio::time::timeout(shutdown::REPORT_TIMEOUT, reported).await.is_err() {
             tracing::warn!("the API server did not take the last report in time");
         }
     }

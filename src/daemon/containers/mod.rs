@@ -4,6 +4,7 @@ mod directories;
 mod host;
 mod ownership;
 mod rivals;
+mod tunables;
 
 use std::fs::File;
 use std::path::Path;
@@ -35,6 +36,7 @@ pub async fn claim(settings: &Settings, name: &NodeName) -> Result<Option<Claime
         directories::make_shared(&own.root_dir)?;
         record.save()?;
         host::set_oom_score(own.enforcement.oom_score_adj);
+        tunables::apply(Path::new("/"));
         Ok(locks)
     });
     Ok(Some(ClaimedRuntime { containers, _locks: warn_if_hung("the pods' directories", prepare).await? }))
@@ -49,6 +51,8 @@ pub async fn check(settings: &Settings, name: &NodeName) -> Result<String> {
     if let Some(why) = status.runtime_error.or(status.network_error) {
         verdict += &format!(" The Node would not be Ready yet: {why}.");
     }
+    verdict += &tunables::describe(Path::new("/"));
+    verdict += &super::shutdown::check(settings).await?;
     if let Some(rival) = rival {
         verdict += &format!(" It would not start yet: {rival}.");
     }
@@ -87,8 +91,12 @@ async fn connect(
     let containers = Containers::connect(own.clone()).await?;
     let (enforcement, version) = (own.enforcement.clone(), settings.version);
     let (connected, sizing) = (containers.clone(), settings.policy.sizing.clone());
+    let protect_kernel_defaults = own.protect_kernel_defaults;
     let checked = spawn_blocking(move || {
         host::check(Path::new("/"), &enforcement, version)?;
+        if protect_kernel_defaults {
+            tunables::require(Path::new("/"))?;
+        }
         connected.check_cgroups(&sizing)
     });
     warn_if_hung("the host's cgroups", checked).await?;

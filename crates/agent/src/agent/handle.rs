@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nodeling_model::condition::Condition;
+use nodeling_model::event::{Event, InvolvedObject};
 use nodeling_model::node::{Node, RuntimeStatus};
 use nodeling_model::policy::NodePolicy;
 use nodeling_model::signal::{Pressure, Sample, Signal};
@@ -14,6 +15,7 @@ use crate::clock;
 use crate::node::{NodeConfig, NodeReadiness, NodeState};
 use crate::pods::{PodManager, PodRuntime, StaticPod, StaticPodSet};
 use crate::server::Counts;
+use crate::settings::ShutdownGracePeriod;
 
 pub struct Agent<R: PodRuntime> {
     state: Mutex<AgentState<R>>,
@@ -134,6 +136,33 @@ impl<R: PodRuntime> Agent<R> {
     pub fn shut_down(&self) {
         self.state().node.shutting_down = true;
         self.wake_all();
+    }
+
+    /// Like [`Self::shut_down`], and the pods are stopped too. Any thread may call it.
+    pub fn begin_shutdown(&self, periods: &[ShutdownGracePeriod]) {
+        self.set_shutdown(true, periods, "Shutdown manager detected shutdown event");
+    }
+
+    /// The pods that were stopped stay so.
+    pub fn cancel_shutdown(&self) {
+        self.set_shutdown(false, &[], "Shutdown manager detected shutdown cancellation");
+    }
+
+    fn set_shutdown(&self, shutting_down: bool, periods: &[ShutdownGracePeriod], message: &str) {
+        let mut state = self.state();
+        state.node.shutting_down = shutting_down;
+        state.node.events.push(Event::normal(InvolvedObject::Node, "Shutdown", message));
+        state.pods.shut_down(periods);
+        self.wake_all();
+    }
+
+    pub fn is_stopping_pods(&self) -> bool {
+        self.state().pods.is_shutting_down()
+    }
+
+    /// Whether the API server holds all that there is to tell of a shutdown.
+    pub fn has_reported_shutdown(&self) -> bool {
+        self.readiness() != NodeReadiness::Ready && !self.state().pods.owes_final_status()
     }
 
     pub fn config(&self) -> NodeConfig {

@@ -24,9 +24,11 @@ use super::mirrors::MirrorWrite;
 use super::record::PodRecord;
 use super::resize;
 use super::runtime::{PodRuntime, SyncContext};
+use super::shutdown::Shutdown;
 use super::static_pods::{StaticPodSet, StaticPods};
 use super::status_manager::{PodWrite, StatusManager, WriteOutcome};
 use crate::node::NodeConfig;
+use crate::settings::ShutdownGracePeriod;
 
 /// Events wait here only while the Node is not ours to write for.
 const MAX_WAITING_EVENTS: usize = 1000;
@@ -66,6 +68,7 @@ pub struct PodManager<R: PodRuntime> {
     listed: bool,
     allocation: Option<Arc<Allocation>>,
     eviction: EvictionManager,
+    shutdown: Option<Box<Shutdown>>,
     status: StatusManager,
     events: Vec<Event>,
 }
@@ -81,6 +84,7 @@ impl<R: PodRuntime> PodManager<R> {
             listed: false,
             allocation: None,
             eviction: EvictionManager::default(),
+            shutdown: None,
             status: StatusManager::default(),
             events: Vec::new(),
         }
@@ -170,6 +174,8 @@ impl<R: PodRuntime> PodManager<R> {
                 next_sync = self.sync_each(node, now);
             }
         }
+        let next_turn = self.shutdown.as_mut().and_then(|shutdown| shutdown.sync(&mut self.pods, &self.runtime, now));
+        next_sync = next_sync.into_iter().chain(next_turn).min();
         // The thresholds were judged by the usage before this sync, and may no longer be met.
         if self.usage() != usage {
             return Some(now.steady);
@@ -181,6 +187,20 @@ impl<R: PodRuntime> PodManager<R> {
         let next_eviction =
             self.eviction.sync(&mut self.pods, &self.runtime, thresholds, max_grace, now, &mut self.events);
         next_sync.into_iter().chain(next_eviction).min()
+    }
+
+    /// The next syncs stop every pod, in the order of these periods. With none, they stop no more.
+    pub fn shut_down(&mut self, periods: &[ShutdownGracePeriod]) {
+        self.shutdown = (!periods.is_empty()).then(|| Box::new(Shutdown::new(periods)));
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.shutdown.as_ref().is_some_and(|shutdown| !shutdown.is_over())
+    }
+
+    /// Whether the API server has yet to hear of a pod's end in a shutdown.
+    pub fn owes_final_status(&self) -> bool {
+        self.shutdown.is_some() && self.pods.iter().any(super::shutdown::owes_final_status)
     }
 
     /// True if it added any.

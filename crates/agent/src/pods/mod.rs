@@ -14,6 +14,7 @@ mod record;
 mod resize;
 mod resize_state;
 mod runtime;
+mod shutdown;
 mod static_pods;
 mod status_cache;
 mod status_manager;

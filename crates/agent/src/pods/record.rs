@@ -202,7 +202,7 @@ impl<R: PodRuntime> PodRecord<R> {
     }
 
     /// A second call can only bring the kill forward.
-    fn stop(&mut self, grace: Duration, now: Moment) {
+    pub fn stop(&mut self, grace: Duration, now: Moment) {
         let kill_at = now.steady.saturating_add(grace);
         if self.kill_at.is_none_or(|earlier| kill_at < earlier) {
             self.kill_at = Some(kill_at);

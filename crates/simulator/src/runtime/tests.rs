@@ -411,6 +411,32 @@ fn the_oldest_is_admitted_first_and_the_rest_are_told_why_not() {
 }
 
 #[test]
+fn a_shutdown_stops_one_range_of_priorities_after_another() {
+    let mut bench = Bench::simulated();
+    for (name, priority, stop_delay, grace) in
+        [("low", -1, 2, 30), ("hasty", 0, 99, 4), ("stubborn", 150, 99, 30), ("critical", 5000, 1, 30)]
+    {
+        let metadata = format!("metadata: {{annotations: {{nodeling/stop-delay: {stop_delay}s}}}}");
+        bench.put(name, &format!("{metadata}\nspec: {{priority: {priority}, terminationGracePeriodSeconds: {grace}}}"));
+    }
+    let periods = [(1000, 60), (0, 10), (50, 60), (100, 5)];
+    let periods =
+        periods.map(|(priority, seconds)| nodeling_agent::settings::ShutdownGracePeriod { priority, seconds });
+    bench.at(0.0).pods.shut_down(&periods);
+    // The first turn ends early with its last pod, the range of 50 has no pod, and that of 100 runs out of time.
+    for (seconds, stopped) in [(0, 0), (1, 0), (2, 1), (3, 1), (4, 2), (8, 2), (9, 3)] {
+        assert_eq!(bench.at(seconds.into()).with_reason("Terminated").len(), stopped, "at {seconds} s");
+        assert!(bench.pods.is_shutting_down() && bench.pods.owes_final_status());
+    }
+    assert_eq!(bench.text("critical", "/phase"), "Running");
+    assert_eq!(bench.at(10.0).text("critical", "/phase"), "Failed");
+    assert!(!bench.pods.is_shutting_down() && !bench.pods.owes_final_status());
+    let message = "Pod was terminated in response to imminent node shutdown.";
+    assert_eq!(bench.text("low", "/message"), message);
+    assert_eq!(bench.condition("low", "DisruptionTarget")["message"], message);
+}
+
+#[test]
 fn a_label_that_arrives_just_after_its_pod_is_in_time() {
     let mut bench = Bench::simulated();
     bench.put("early", "spec: {nodeSelector: {disk: ssd}}");

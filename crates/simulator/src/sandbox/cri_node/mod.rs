@@ -236,7 +236,7 @@ fn agent_args(given: &[String]) -> Vec<String> {
          --container-runtime-endpoint=unix://{socket} --image-service-endpoint=unix://{socket}
          --cgroup-driver=cgroupfs --cgroup-root=/ --fail-swap-on=false --fail-cgroupv1=false --oom-score-adj=0
          --address=0.0.0.0 --client-ca-file={CLIENT_CA} --tls-cert-file= --tls-private-key-file=
-         --rotate-server-certificates=false"
+         --rotate-server-certificates=false --protect-kernel-defaults=false --make-iptables-util-chains=false"
     );
     own.split_whitespace().map(str::to_owned).chain(given.iter().cloned()).collect()
 }
