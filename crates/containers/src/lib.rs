@@ -29,6 +29,7 @@ mod owners;
 pub mod pod;
 mod pod_state;
 mod probes;
+mod program;
 mod recorder;
 mod registry;
 mod retry;

@@ -41,6 +41,8 @@ fn mount_id_from_proc(file: impl AsFd) -> io::Result<u64> {
 pub fn is_mount_point(path: &Path) -> io::Result<bool> {
     let file = match open_entry(CWD, path) {
         Err(Errno::NOENT) => return Ok(false),
+        // The server no longer has the directory that is mounted here.
+        Err(Errno::STALE) => return Ok(true),
         opened => opened?,
     };
     let Some(parent) = path.parent() else {

@@ -11,6 +11,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::filesystem::Filesystem;
+use super::shares;
 use super::walk::{self, DiskUsage};
 use crate::dependencies::Dependencies;
 use crate::files::{Paths, blocking};
@@ -49,7 +50,7 @@ pub struct ContainerDisk {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct VolumeDisk {
     pub name: String,
-    /// For a claim, that of its whole filesystem.
+    /// For a claim or a share, that of its whole filesystem.
     pub used: DiskUsage,
     /// Whether it counts as the pod's ephemeral storage.
     pub is_ephemeral: bool,
@@ -200,9 +201,9 @@ pub(super) fn measure(paths: &Paths, pod: &WholePod) -> PodDisk {
         logs: usage(&logs.join(&container.name), walk::contents).unwrap_or_default(),
     });
     let volumes = measured_volumes(pod, &directory).into_iter().filter_map(|volume| {
-        let MeasuredVolume { name, path, claim, is_ephemeral } = volume;
-        let filesystem = Filesystem::holding(&path)?;
-        let used = if claim.is_some() { filesystem.used } else { usage(&path, walk::tree)? };
+        let MeasuredVolume { name, path, claim, is_ephemeral, is_share } = volume;
+        let filesystem = if is_share { shares::filesystem(&path) } else { Filesystem::holding(&path) }?;
+        let used = if claim.is_some() || is_share { filesystem.used } else { usage(&path, walk::tree)? };
         Some(VolumeDisk { name, used, is_ephemeral, claim, filesystem })
     });
     PodDisk {

@@ -8,6 +8,7 @@ mod kernel_file;
 pub mod network;
 pub mod reading;
 pub mod readings;
+mod shares;
 #[cfg(test)]
 mod tests;
 pub mod walk;

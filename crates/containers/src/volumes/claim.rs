@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::failure::{Cause, Failure, api_message};
 use super::host_path::HostPath;
 use super::layout::{PRIVATE, create_parents};
+use super::nfs::Share;
 
 const PROTECTION_FINALIZER: &str = "kubernetes.io/pvc-protection";
 const GROUP_ANNOTATION: &str = "pv.beta.kubernetes.io/gid";
@@ -40,6 +41,7 @@ pub struct Binding {
 pub enum PersistentSource {
     HostPath(HostPath),
     Local { path: String, options: Vec<String> },
+    Nfs(Share),
 }
 
 impl Binding {
@@ -92,6 +94,7 @@ struct Spec {
     mount_options: Vec<String>,
     host_path: Option<HostPath>,
     local: Option<Local>,
+    nfs: Option<Share>,
     #[serde(flatten)]
     others: BTreeMap<String, serde_json::Value>,
 }
@@ -190,6 +193,7 @@ impl Object {
             }
             (Some(host_path), _) => PersistentSource::HostPath(host_path),
             (_, Some(Local { path })) => PersistentSource::Local { path, options },
+            _ if let Some(share) = spec.nfs => PersistentSource::Nfs(Share { options, ..share }),
             _ => {
                 let kind = spec.others.iter().find(|(field, value)| value.is_object() && *field != "capacity");
                 let field = kind.map_or("", |(field, _)| field);

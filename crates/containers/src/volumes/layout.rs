@@ -18,11 +18,12 @@ pub enum Plugin {
     DownwardApi,
     Projected,
     Local,
+    Nfs,
 }
 
 impl Plugin {
-    pub const ALL: [Self; 6] =
-        [Self::EmptyDir, Self::ConfigMap, Self::Secret, Self::DownwardApi, Self::Projected, Self::Local];
+    pub const ALL: [Self; 7] =
+        [Self::EmptyDir, Self::ConfigMap, Self::Secret, Self::DownwardApi, Self::Projected, Self::Local, Self::Nfs];
 
     pub fn directory_name(self) -> &'static str {
         match self {
@@ -32,6 +33,7 @@ impl Plugin {
             Self::DownwardApi => "kubernetes.io~downward-api",
             Self::Projected => "kubernetes.io~projected",
             Self::Local => "kubernetes.io~local-volume",
+            Self::Nfs => "kubernetes.io~nfs",
         }
     }
 }

@@ -15,6 +15,8 @@ pub struct MeasuredVolume {
     pub claim: Option<String>,
     /// Whether it counts as the pod's ephemeral storage.
     pub is_ephemeral: bool,
+    /// Whether it is on a file server.
+    pub is_share: bool,
 }
 
 /// As under the kubelet, a hostPath has no statistics. It blocks.
@@ -24,6 +26,7 @@ pub fn measured_volumes(pod: &WholePod, directory: &Path) -> Vec<MeasuredVolume>
         let name = &volume.name;
         let (path, claim, is_ephemeral) = match Source::of(pod, place, volume).ok()? {
             Source::HostPath(_) => return None,
+            Source::Nfs { .. } => (directory.volume(Plugin::Nfs, name), None, false),
             Source::EmptyDir(source) => {
                 (directory.volume(Plugin::EmptyDir, name), None, source.medium.unwrap_or_default().is_empty())
             }
@@ -32,10 +35,14 @@ pub fn measured_volumes(pod: &WholePod, directory: &Path) -> Vec<MeasuredVolume>
             }
             Source::Claim(claim) => match Binding::load(&directory.bindings().join(name))? {
                 Binding { source: PersistentSource::HostPath(_), .. } => return None,
+                Binding { source: PersistentSource::Nfs(_), volume_name, .. } => {
+                    (directory.volume(Plugin::Nfs, &volume_name), Some(claim.name), false)
+                }
                 Binding { volume_name, .. } => (directory.volume(Plugin::Local, &volume_name), Some(claim.name), false),
             },
         };
-        Some(MeasuredVolume { name: name.clone(), path, claim, is_ephemeral })
+        let is_share = path.parent().is_some_and(|plugin| plugin.ends_with(Plugin::Nfs.directory_name()));
+        Some(MeasuredVolume { name: name.clone(), path, claim, is_ephemeral, is_share })
     });
     volumes.collect()
 }

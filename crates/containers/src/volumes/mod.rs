@@ -12,6 +12,7 @@ mod layout;
 mod local;
 mod measured;
 mod mounts;
+mod nfs;
 mod ownership;
 mod pod_volumes;
 mod projected;

@@ -13,7 +13,7 @@ use super::layout::PodDirectory;
 use super::mounts::{MountedVolume, runtime_mount, subpath_of};
 use super::source::{Source, is_used};
 use super::worker::{Context, VolumeWorker};
-use super::{removal, subpath};
+use super::{nfs, removal, subpath};
 use crate::cluster::PodObjects;
 use crate::dependencies::Dependencies;
 use crate::files::blocking;
@@ -117,5 +117,7 @@ async fn bind_subpath(volume: &MountedVolume, subpath: String, target: &Path) ->
 /// Unmounts and removes whatever volumes and subPaths are in a pod's directory. It needs no spec, so it serves orphans too.
 pub async fn tear_down(dependencies: &Dependencies, uid: &str) -> io::Result<()> {
     let directory = PodDirectory(dependencies.paths.pod(uid));
-    blocking(move || removal::remove_volumes(&directory)).await
+    let shares = directory.clone();
+    let outcome = blocking(move || removal::remove_volumes(&directory)).await;
+    outcome.and(nfs::tear_down(&shares).await)
 }

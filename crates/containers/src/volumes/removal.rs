@@ -35,6 +35,8 @@ fn remove_volume(plugin: Option<Plugin>, volume: &Path) -> io::Result<()> {
     let remove_if_empty = || fs::remove_dir(volume).map_err(|error| failed("remove", volume, error));
     match plugin {
         Some(Plugin::Local) => unmount_all(volume).and_then(|()| remove_if_empty()),
+        // `nfs::tear_down` follows.
+        Some(Plugin::Nfs) => Ok(()),
         Some(_) => unmount_all(volume).and_then(|()| remove_tree(volume)),
         // A kubelet set it up, and only its plugin knows how to let go of it without loss.
         None => remove_if_empty().map_err(|_| {
@@ -54,7 +56,7 @@ pub fn unmount_all(path: &Path) -> io::Result<()> {
 }
 
 /// None for what is missing, a file or a link.
-fn children(directory: &Path) -> io::Result<Vec<PathBuf>> {
+pub fn children(directory: &Path) -> io::Result<Vec<PathBuf>> {
     match directory.symlink_metadata() {
         Ok(status) if status.is_dir() => fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect(),
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(failed("stat", directory, error)),

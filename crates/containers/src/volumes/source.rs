@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{
 use super::claim::Claim;
 use super::host_path::HostPath;
 use super::layout::Plugin;
+use super::nfs::Share;
 use crate::pod::WholePod;
 
 const ADVICE: &str = "remove that, or run the pod on a node with a kubelet";
@@ -15,6 +16,7 @@ const DEFAULT_MODE: i32 = 0o644;
 pub enum Source {
     EmptyDir(EmptyDirVolumeSource),
     HostPath(HostPath),
+    Nfs { share: Share, read_only: bool },
     Projected(Projected),
     Claim(Claim),
 }
@@ -58,6 +60,10 @@ impl Source {
             Volume { host_path: Some(source), .. } => {
                 Self::HostPath(HostPath { path: source.path.clone(), kind: source.type_.clone().unwrap_or_default() })
             }
+            Volume { nfs: Some(source), .. } => Self::Nfs {
+                share: Share { server: source.server.clone(), path: source.path.clone(), options: Vec::new() },
+                read_only: source.read_only == Some(true),
+            },
             Volume { config_map: Some(source), .. } => {
                 let keys = Keys::new(&source.name, &source.items, source.optional);
                 projected(Plugin::ConfigMap, source.default_mode, vec![Projection::ConfigMap(keys)])
@@ -126,7 +132,6 @@ fn unsupported_field(volume: &Volume) -> &'static str {
         (".glusterfs", volume.glusterfs.is_some()),
         (".image", volume.image.is_some()),
         (".iscsi", volume.iscsi.is_some()),
-        (".nfs", volume.nfs.is_some()),
         (".photonPersistentDisk", volume.photon_persistent_disk.is_some()),
         (".portworxVolume", volume.portworx_volume.is_some()),
         (".quobyte", volume.quobyte.is_some()),
@@ -143,7 +148,7 @@ pub fn is_used(pod: &WholePod, volume: &str) -> bool {
     pod.containers().flat_map(|container| container.volume_mounts.iter().flatten()).any(|mount| mount.name == volume)
 }
 
-/// Names the first field that asks for a kind of volume that is not built, such as `spec.volumes[0].nfs`.
+/// Names the first field that asks for a kind of volume that is not built, such as `spec.volumes[0].iscsi`.
 pub fn unsupported(pod: &WholePod) -> Option<String> {
     let mut used = pod.spec.volumes.iter().flatten().enumerate().filter(|(_, volume)| is_used(pod, &volume.name));
     used.find_map(|(place, volume)| Source::of(pod, place, volume).err())
@@ -159,8 +164,8 @@ mod tests {
         let cases = [
             ("emptyDir: {}", mounted, None),
             ("projected: {sources: [{}, {serviceAccountToken: {path: t}}]}", mounted, None),
-            ("nfs: {server: s, path: /}", "args: []", None),
-            ("nfs: {server: s, path: /}", mounted, Some("spec.volumes[1].nfs")),
+            ("gitRepo: {repository: r}", "args: []", None),
+            ("gitRepo: {repository: r}", mounted, Some("spec.volumes[1].gitRepo")),
             ("csi: {driver: d}", mounted, Some("spec.volumes[1].csi")),
             ("newerKind: {}", mounted, Some("spec.volumes[1]")),
             (

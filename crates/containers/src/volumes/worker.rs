@@ -79,6 +79,10 @@ impl VolumeWorker<'_> {
             Ok(Source::Claim(claim)) => return self.set_up_claim(claim).await.map(|volume| self.publish(volume)),
             Ok(Source::Projected(source)) => self.keep_current(source).await,
             Ok(Source::HostPath(source)) => set_up_host_path(source, &self.name).await.map(|it| self.publish(it)),
+            Ok(Source::Nfs { share, read_only }) => share
+                .set_up(&self.context.directory, &self.name, *read_only, self.stop)
+                .await
+                .map(|it| self.publish(it)),
             Ok(Source::EmptyDir(source)) => {
                 match Medium::of(source, &self.pod(), &self.context.dependencies.node().allocatable) {
                     Ok(medium) => self.set_up_empty_dir(medium).await.map(|volume| self.publish(volume)),
@@ -134,6 +138,11 @@ impl VolumeWorker<'_> {
         let volume = match source {
             PersistentSource::HostPath(source) => {
                 set_up_host_path(&source, &name).await.map_err(|failure| failure.in_step("SetUp", &name))?
+            }
+            PersistentSource::Nfs(share) => {
+                let _alone = self.unless_stopped(self.context.claims.lock()).await?;
+                let volume = share.set_up(&self.context.directory, &name, read_only, self.stop).await;
+                volume.map_err(|failure| failure.in_step("SetUp", &name))?
             }
             PersistentSource::Local { path, options } => {
                 let (directory, group) = (self.context.directory.clone(), FsGroup::of(&self.pod()));
