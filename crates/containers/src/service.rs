@@ -24,7 +24,7 @@ use crate::dependencies::Dependencies;
 use crate::eviction::{self, Exchange};
 use crate::files::Paths;
 use crate::host::HostFacts;
-use crate::images::ImageManager;
+use crate::images::{ImageManager, Providers};
 use crate::inventory::{self, Inventory};
 use crate::pod::WholePod;
 use crate::runtime::CriRuntime;
@@ -138,6 +138,7 @@ impl Containers {
 }
 
 pub(crate) async fn read_runtime(settings: ContainerSettings) -> Result<(Shared, Inventory)> {
+    let providers = Providers::default();
     let mut dependencies = Dependencies {
         paths: Paths::new(&settings),
         host: HostFacts::read("/".as_ref()),
@@ -161,7 +162,7 @@ pub(crate) async fn read_runtime(settings: ContainerSettings) -> Result<(Shared,
     let dependencies = Arc::new(dependencies);
     let shared = Shared {
         cgroups: Arc::new(Cgroups::new(dependencies.clone())),
-        images: ImageManager::new(dependencies.clone()),
+        images: ImageManager::new(dependencies.clone(), providers),
         image_records: Default::default(),
         open_logs: watch::Sender::new(inventory::open_logs(&inventory)),
         log_watcher: Default::default(),

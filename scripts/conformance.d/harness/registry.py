@@ -70,6 +70,8 @@ class Image:
     present: bool
     released: threading.Event = field(default_factory=threading.Event)
     pulls: int = 0
+    # The Authorization header of each request for it.
+    logins: list[str] = field(default_factory=list)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -112,6 +114,8 @@ class Handler(BaseHTTPRequestHandler):
         tagged = IMAGES.get(f"{REGISTRY}/{name}:{wanted}")
         siblings = [each for reference, each in list(IMAGES.items()) if reference.startswith(f"{REGISTRY}/{name}:")]
         found = tagged or next((each for each in siblings if each.digest == wanted), None)
+        if found and self.headers["Authorization"]:
+            found.logins.append(self.headers["Authorization"])
         if kind == "blobs" and wanted in BLOBS:
             self.respond(200, BLOBS[wanted], {"Content-Type": "application/octet-stream"})
         elif not found:

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::cri::AuthConfig;
 
 /// Passwords by `HOST[:PORT][/PATH]`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Keyring(BTreeMap<String, Vec<AuthConfig>>);
 
 #[derive(Clone, Copy)]
@@ -66,10 +66,25 @@ impl Keyring {
             Format::ConfigJson => member(&document, "auths")?,
             Format::Dockercfg => &document,
         };
+        self.add_registries(registries)
+    }
+
+    pub fn add_registries(&mut self, registries: &Value) -> Result<(), &'static str> {
         for (url, entry) in members(registries)? {
             self.0.entry(key(url)).or_default().push(credentials(entry)?);
         }
         Ok(())
+    }
+
+    /// For one registry, the other's passwords come after this one's.
+    pub fn merge(&mut self, other: Self) {
+        for (key, entries) in other.0 {
+            self.0.entry(key).or_default().extend(entries);
+        }
+    }
+
+    pub fn has_password(&self, password: &str) -> bool {
+        self.0.values().flatten().any(|entry| entry.password == password)
     }
 
     /// In the order to try them: a longer path before a shorter one, and a name before a wildcard.
@@ -121,11 +136,11 @@ fn key(url: &str) -> String {
     if path == "/" { host.to_owned() } else { format!("{host}{path}") }
 }
 
-fn split_host(location: &str) -> (&str, &str) {
+pub fn split_host(location: &str) -> (&str, &str) {
     location.split_at(location.find('/').unwrap_or(location.len()))
 }
 
-fn split_port(host: &str) -> (&str, &str) {
+pub fn split_port(host: &str) -> (&str, &str) {
     match host.rsplit_once(':') {
         Some((name, port)) if !port.ends_with(']') => (name, port),
         _ => (host, ""),
@@ -133,7 +148,7 @@ fn split_port(host: &str) -> (&str, &str) {
 }
 
 /// A `*` stands for any part of one label of the host's name.
-fn key_matches(key: &str, repository: &str) -> bool {
+pub fn key_matches(key: &str, repository: &str) -> bool {
     let ((key_host, key_path), (host, path)) = (split_host(key), split_host(repository));
     let ((patterns, key_port), (labels, port)) = (split_port(key_host), split_port(host));
     key_port == port

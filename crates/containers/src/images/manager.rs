@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::back_off::PullBackOff;
 use super::keyring::Keyring;
 use super::limits::PullLimits;
+use super::providers::Providers;
 use super::reference::Reference;
 use crate::cluster::PodObjects;
 use crate::dependencies::Dependencies;
@@ -30,6 +31,7 @@ pub struct ImageManager {
     dependencies: Arc<Dependencies>,
     limits: PullLimits,
     back_off: PullBackOff,
+    providers: Providers,
 }
 
 pub struct ImageRequest<'a> {
@@ -47,8 +49,13 @@ pub struct ImageFailure {
 }
 
 impl ImageManager {
-    pub fn new(dependencies: Arc<Dependencies>) -> Self {
-        Self { limits: PullLimits::new(&dependencies.settings), back_off: PullBackOff::default(), dependencies }
+    pub fn new(dependencies: Arc<Dependencies>, providers: Providers) -> Self {
+        Self {
+            limits: PullLimits::new(&dependencies.settings),
+            back_off: PullBackOff::default(),
+            providers,
+            dependencies,
+        }
     }
 
     /// One attempt, with its Events. Returns the reference to create the container from. Dropping it cancels a pull.
@@ -99,7 +106,11 @@ impl ImageManager {
         }
 
         self.normal(request, "Pulling", format!("Pulling image {quoted}"));
-        self.pull(request, &reference, &secrets, &quoted).await.map_err(|error| {
+        let pull = async {
+            let credentials = self.credentials(request.pod, &secrets, &reference.repository).await?;
+            self.pull(request, &reference, credentials, &quoted).await
+        };
+        pull.await.map_err(|error| {
             self.warning(request, "Failed", format!("Failed to pull image {quoted}: {error}"));
             let (reason, message) = classify(image, error);
             self.back_off.record_failure(&key, format!("{reason}: {message}"), Instant::now());
@@ -133,11 +144,10 @@ impl ImageManager {
         &self,
         request: &ImageRequest<'_>,
         reference: &Reference,
-        secrets: &[Arc<Secret>],
+        credentials: Vec<cri::AuthConfig>,
         quoted: &str,
     ) -> Result<String, String> {
         let queued = Instant::now();
-        let credentials = self.credentials(secrets, &reference.repository).await?;
         let _turn = self.limits.admit().await.ok_or("pull QPS exceeded")?;
         let started = Instant::now();
         let spec = cri::ImageSpec {
@@ -173,8 +183,13 @@ impl ImageManager {
         Ok(image_ref)
     }
 
-    /// The pod's, and then the node's.
-    async fn credentials(&self, secrets: &[Arc<Secret>], repository: &str) -> Result<Vec<cri::AuthConfig>, String> {
+    /// The pod's, then those in the node's files, and then the plugins'.
+    async fn credentials(
+        &self,
+        pod: &WholePod,
+        secrets: &[Arc<Secret>],
+        repository: &str,
+    ) -> Result<Vec<cri::AuthConfig>, String> {
         let mut keyring = Keyring::default();
         for secret in secrets {
             keyring.add_secret(secret).map_err(|problem| {
@@ -184,7 +199,9 @@ impl ImageManager {
         }
         let root_dir = self.dependencies.paths.root.clone();
         let of_node = files::blocking(move || Ok(Keyring::of_node(&root_dir))).await.unwrap_or_default();
-        Ok([keyring.lookup(repository), of_node.lookup(repository)].concat())
+        let api = || self.dependencies.cluster.api().map_err(|error| error.to_string());
+        let of_plugins = self.providers.lookup(&api, pod, repository).await;
+        Ok([keyring.lookup(repository), of_node.lookup(repository), of_plugins].concat())
     }
 
     fn normal(&self, request: &ImageRequest<'_>, reason: &str, message: String) {

@@ -28,3 +28,4 @@ pub use self::host_path::has_backstep;
 pub use self::measured::{MeasuredVolume, measured_volumes};
 pub use self::pod_volumes::{PodVolumes, tear_down};
 pub use self::source::unsupported;
+pub use self::token::TokenCache;

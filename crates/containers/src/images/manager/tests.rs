@@ -12,7 +12,7 @@ struct Fixture {
 impl Fixture {
     fn new() -> Self {
         let runtime = ScriptedRuntime::start();
-        Self { manager: ImageManager::new(runtime.dependencies()), runtime }
+        Self { manager: ImageManager::new(runtime.dependencies(), Providers::default()), runtime }
     }
 
     async fn ensure(&self, image: &str, policy: &str) -> Result<String, String> {
