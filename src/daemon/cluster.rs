@@ -30,6 +30,7 @@ impl Daemon {
         }
         if let Some(kubelet_api) = &self.kubelet_api {
             kubelet_api.set_api(&api);
+            self.expiry.iter().for_each(|expiry| kubelet_api.set_client_expiry(expiry));
         }
         let context = AgentContext::new(api.clone(), instance.id.clone(), self.heartbeats.clone())
             .with_recorder(self.recorder.clone());

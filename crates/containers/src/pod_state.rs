@@ -11,7 +11,7 @@ use nodeling_model::resize::Size;
 
 use crate::config::labels::container_hash;
 use crate::pod::{Waiting, WholePod};
-use crate::probes::Health;
+use crate::probes::{Health, ProbeCounts};
 use crate::runs::{ContainerRun, whole_seconds};
 
 #[derive(Debug, Clone)]
@@ -26,6 +26,7 @@ pub struct PodState {
     pub kill_at: Option<Duration>,
     pub stopping_sandbox: bool,
     pub resize: Option<Box<Resize>>,
+    pub probe_counts: ProbeCounts,
 }
 
 /// A resize that has been allocated and is not yet carried out.
@@ -76,6 +77,7 @@ impl Default for PodState {
             kill_at: None,
             stopping_sandbox: false,
             resize: None,
+            probe_counts: ProbeCounts::default(),
         }
     }
 }

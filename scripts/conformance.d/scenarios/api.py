@@ -36,7 +36,7 @@ from harness.wait import PATIENCE_SECONDS
 WEBSOCKET = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13",
              "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA==", "Sec-WebSocket-Protocol": "v4.channel.k8s.io"}
 READS = ["/pods", "/runningpods/", "/configz", "/healthz", "/metrics", "/metrics/resource", "/metrics/cadvisor", "/stats/summary",
-         "/containerLogs/none/pod/main"]
+         "/metrics/probes", "/containerLogs/none/pod/main"]
 SESSIONS = ["/exec/{}/pod/main?command=true&output=1", "/attach/{}/pod/main?output=1", "/portForward/{}/pod?port=80"]
 CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 

@@ -288,7 +288,7 @@ def start_in_outage(run: Run) -> object:
 @contextlib.contextmanager
 def stuck_filesystem(path: Path) -> Iterator[None]:
     """A FUSE mount whose server never answers, as a lost NFS server would not."""
-    path.mkdir()
+    path.mkdir(exist_ok=True)
     with open("/dev/fuse", "r+b", buffering=0) as device:
         subprocess.run(["mount", "--internal-only", "--no-canonicalize", "--no-mtab", "-t", "fuse", "-o",
                         f"fd={device.fileno()},rootmode=40000,user_id=0,group_id=0", "stuck", path],

@@ -70,7 +70,9 @@ def scrape(path: str, run: Run) -> list[Series]:
             labels = dict(re.findall(r'(\w+)="([^"]*)"', sample[2] or ""))
             is_another_pods = "pod" in labels.get("id", "").replace("kubepods", "") and run.uid() not in labels["id"].replace("_", "-")
             if labels.get("namespace", "") in ("", run.namespace) and not is_another_pods:
-                found.append(Series(sample[1], labels, kinds[sample[1]], float(sample[3]), bool(sample[4])))
+                # A histogram's samples have suffixes.
+                kind = kinds.get(sample[1]) or kinds[sample[1].rpartition("_")[0]]
+                found.append(Series(sample[1], labels, kind, float(sample[3]), bool(sample[4])))
     return found
 
 

@@ -22,9 +22,14 @@ pub trait Backend: Send + Sync {
 pub enum Report {
     Pods,
     RunningPods,
-    Summary { only_cpu_and_memory: bool },
+    Summary {
+        only_cpu_and_memory: bool,
+    },
     ResourceMetrics,
     CadvisorMetrics,
+    ProbeMetrics,
+    /// What `/metrics` has of the kubelet's series, after the agent's own.
+    KubeletMetrics,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

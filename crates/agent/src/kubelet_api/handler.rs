@@ -7,9 +7,10 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use http::header::{CONNECTION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, Request, StatusCode, Uri};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use rustls::pki_types::CertificateDer;
 use tower::ServiceExt;
@@ -17,6 +18,7 @@ use tower::ServiceExt;
 use super::authentication::Authenticator;
 use super::authorization::Authorizer;
 use super::backend::{self, Backend, Failure, PodRef, Report, Session};
+use super::certificate_metrics::CertificateMetrics;
 use super::connections::{Class, Slot};
 use super::query::Query;
 use super::route::{Path, Route};
@@ -33,6 +35,7 @@ pub struct Handler {
     pub backend: Box<dyn Backend>,
     /// The health server's routes. They run on the heartbeat's thread, so it is asked one thing at a time.
     pub status: tokio::sync::Mutex<Router>,
+    pub certificates: CertificateMetrics,
     pub debugging_handlers: bool,
     pub streaming_idle_timeout: Duration,
 }
@@ -97,6 +100,7 @@ impl Handler {
         }
         let (pod, session) = match route {
             Route::Status(path) => return Ok(self.status(path).await),
+            Route::Report(Report::KubeletMetrics) => return Box::pin(self.metrics()).await,
             Route::Report(report) => return Ok(streamed(content_type(report), self.backend.report(report).await?)),
             Route::Logs(pod, container) => {
                 peer.begin_stream(RESPONSE_IDLE_TIMEOUT)?;
@@ -122,6 +126,17 @@ impl Handler {
         response
     }
 
+    async fn metrics(&self) -> Result<Response, Failure> {
+        let own = self.status("/metrics").await;
+        if own.status() != StatusCode::OK {
+            return Ok(own);
+        }
+        let own = own.into_body().collect().await.map_err(Failure::internal)?.to_bytes();
+        let certificates = self.certificates.render(crate::clock::now().wall);
+        let of_pods = self.backend.report(Report::KubeletMetrics).await?;
+        Ok(streamed(METRICS, stream::iter([own, certificates.into()]).chain(of_pods).boxed()))
+    }
+
     async fn connect(
         &self,
         peer: &Peer,
@@ -143,7 +158,7 @@ impl Handler {
 fn content_type(report: Report) -> &'static str {
     match report {
         Report::Pods | Report::RunningPods | Report::Summary { .. } => "application/json",
-        Report::ResourceMetrics | Report::CadvisorMetrics => METRICS,
+        Report::ResourceMetrics | Report::CadvisorMetrics | Report::ProbeMetrics | Report::KubeletMetrics => METRICS,
     }
 }
 

@@ -5,6 +5,7 @@
 mod authentication;
 mod authorization;
 mod backend;
+mod certificate_metrics;
 mod client_ca;
 mod connections;
 mod handler;

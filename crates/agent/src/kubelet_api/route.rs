@@ -77,7 +77,7 @@ impl Path {
         Some(match segments[..] {
             ["healthz"] | ["healthz", "ping" | "log" | "syncloop"] => Route::Status("/healthz"),
             ["configz"] => Route::Status("/configz"),
-            ["metrics"] => Route::Status("/metrics"),
+            ["metrics"] => Route::Report(Report::KubeletMetrics),
             ["pods"] => Route::Report(Report::Pods),
             ["runningpods"] => Route::Report(Report::RunningPods),
             ["stats", "summary"] => {
@@ -85,6 +85,7 @@ impl Path {
             }
             ["metrics", "resource"] => Route::Report(Report::ResourceMetrics),
             ["metrics", "cadvisor"] => Route::Report(Report::CadvisorMetrics),
+            ["metrics", "probes"] => Route::Report(Report::ProbeMetrics),
             ["containerLogs", namespace, name, container] => Route::Logs(pod(namespace, name, &[]), container.into()),
             ["exec", namespace, name, ref uid @ .., container] if uid.len() < 2 => {
                 Route::Exec(pod(namespace, name, uid), container.into())
@@ -103,7 +104,7 @@ impl Path {
 impl Route {
     pub fn takes(&self, method: &Method) -> bool {
         match self {
-            Self::Status(_) => method == Method::GET || method == Method::HEAD,
+            Self::Status(_) | Self::Report(Report::KubeletMetrics) => method == Method::GET || method == Method::HEAD,
             Self::Exec(..) | Self::Attach(..) | Self::PortForward(_) | Self::Report(Report::Summary { .. }) => {
                 method == Method::GET || method == Method::POST
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
@@ -16,6 +16,7 @@ use tokio::sync::{oneshot, watch};
 use super::authentication::Authenticator;
 use super::authorization::Authorizer;
 use super::backend::Backend;
+use super::certificate_metrics::CertificateMetrics;
 use super::client_ca::ClientCa;
 use super::handler::Handler;
 use super::listener;
@@ -24,6 +25,7 @@ use super::serving_certificate::{ServingCertificate, save, self_sign, self_signe
 use super::tls::{CertificateSource, Tls};
 use super::watched::Watched;
 use crate::apiserver::Api;
+use crate::apiserver::credentials::Expiry;
 use crate::error::{Error, Result};
 use crate::event_loop;
 use crate::settings::ApiSettings;
@@ -53,6 +55,7 @@ pub struct KubeletApi {
     tasks: Handle,
     api: watch::Sender<Option<Api>>,
     names: watch::Sender<BTreeSet<String>>,
+    client_expiry: Arc<OnceLock<Expiry>>,
     _keep_thread: oneshot::Sender<()>,
 }
 
@@ -135,11 +138,13 @@ impl PreparedApi {
     pub fn serve(self, backend: Box<dyn Backend>, status: Router) -> KubeletApi {
         let Self { config: ApiConfig { settings, node, cert_dir }, files, tasks, .. } = self;
         let (api, names) = (watch::Sender::new(None), watch::Sender::new(BTreeSet::new()));
+        let (client_expiry, current) = (Arc::new(OnceLock::new()), watch::Sender::new(files.requested.map(Arc::new)));
         let handler = Arc::new(Handler {
             authenticator: Authenticator::new(&settings, files.client_ca, api.subscribe()),
             authorizer: Authorizer::new(&settings, node.clone(), api.subscribe()),
             backend,
             status: status.into(),
+            certificates: CertificateMetrics { client: client_expiry.clone(), requested: current.subscribe() },
             debugging_handlers: settings.debugging_handlers,
             streaming_idle_timeout: settings.streaming_idle_timeout.unwrap_or(Duration::MAX),
         });
@@ -148,7 +153,6 @@ impl PreparedApi {
         }
         if let Some(listener) = self.listener {
             tracing::info!("serving the kubelet API on https://{}", SocketAddr::new(settings.address, settings.port));
-            let current = watch::Sender::new(files.requested.map(Arc::new));
             let tls = Tls::new(&settings, files.certificate, current.subscribe());
             tasks.spawn(listener::serve(listener, Some(Arc::new(tls)), handler));
             if settings.request_certificate {
@@ -156,7 +160,7 @@ impl PreparedApi {
                 tasks.spawn(Rotation { node, dir: cert_dir, api, names, current }.run());
             }
         }
-        KubeletApi { tasks, api, names, _keep_thread: self.keep_thread }
+        KubeletApi { tasks, api, names, client_expiry, _keep_thread: self.keep_thread }
     }
 }
 
@@ -166,6 +170,11 @@ impl KubeletApi {
         // Reviews get a connection of their own, so that no flood of them is in the heartbeat's way.
         let _on_its_thread = self.tasks.enter();
         self.api.send_replace(Some(api.with_own_connection()));
+    }
+
+    /// For `/metrics`.
+    pub fn set_client_expiry(&self, expiry: &Expiry) {
+        self.client_expiry.get_or_init(|| expiry.clone());
     }
 
     /// The Node's, for which a requested certificate must be valid. Like the kubelet, it waits for an IP address.

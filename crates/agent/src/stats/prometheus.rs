@@ -21,6 +21,10 @@ impl Metric {
         Self { name, kind: "gauge", help }
     }
 
+    pub const fn histogram(name: &'static str, help: &'static str) -> Self {
+        Self { name, kind: "histogram", help }
+    }
+
     /// Its heading and then its samples, or nothing if it has none.
     pub fn family<I: Iterator<Item = String>>(self, samples: I) -> impl Iterator<Item = String> + use<I> {
         let Self { name, kind, help } = self;

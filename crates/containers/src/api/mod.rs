@@ -34,13 +34,19 @@ impl Backend for CriBackend {
     fn report(&self, report: Report) -> BoxFuture<'_, Result<Body, Failure>> {
         let shared = &self.shared;
         let read = async move {
-            let _turn = if report == Report::Pods { None } else { self.readings.acquire().await.ok() };
+            let _turn = if matches!(report, Report::Pods | Report::ProbeMetrics | Report::KubeletMetrics) {
+                None
+            } else {
+                self.readings.acquire().await.ok()
+            };
             let statistics = match report {
                 Report::Pods => return Ok(pods::assigned(shared, self.status_of.clone())),
                 Report::RunningPods => return pods::running(&shared.dependencies.cri).await.map_err(Failure::internal),
                 Report::Summary { only_cpu_and_memory } => stats::summary(shared, only_cpu_and_memory).await,
                 Report::ResourceMetrics => stats::resource_metrics(shared).await,
                 Report::CadvisorMetrics => stats::cadvisor_metrics(shared).await,
+                Report::ProbeMetrics => Ok(stats::probe_metrics(&shared.pods.all())),
+                Report::KubeletMetrics => Ok(stats::kubelet_metrics(shared).await),
             };
             Ok(stream::iter(statistics.map_err(Failure::internal)?).boxed())
         };

@@ -1,5 +1,6 @@
 //! Start-up, liveness and readiness probes.
 
+mod counts;
 mod dial;
 mod exec;
 mod grpc;
@@ -18,8 +19,10 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Probe;
 use tokio_util::sync::CancellationToken;
 
+pub use self::counts::{BUCKET_MILLIS, Count, ProbeCounts};
 use self::prober::Prober;
-use self::worker::{Kind, Start, Worker};
+pub use self::worker::Kind;
+use self::worker::{Start, Worker};
 use crate::dependencies::Dependencies;
 use crate::pod::WholePod;
 
@@ -54,6 +57,7 @@ pub enum Report {
 pub async fn run(
     dependencies: &Dependencies,
     target: Target<'_>,
+    counts: &ProbeCounts,
     started_at: Timestamp,
     mut health: Health,
     stopping: &CancellationToken,
@@ -61,7 +65,7 @@ pub async fn run(
 ) {
     let container = target.pod.container(target.index);
     let start = Start::ago(Duration::try_from(Timestamp::now().duration_since(started_at)).unwrap_or_default());
-    let prober = Prober { dependencies, target };
+    let prober = Prober { dependencies, target, counts };
     let worker = |kind, probe: &Option<Probe>| probe.as_ref().map(|probe| Worker::new(kind, probe, start));
 
     if !health.started

@@ -10,7 +10,7 @@ use super::dial::Address;
 use super::http::{Purpose, Request};
 use super::outcome::Outcome;
 use super::worker::{Kind, Probing, seconds};
-use super::{Target, exec, grpc};
+use super::{ProbeCounts, Target, exec, grpc};
 use crate::dependencies::Dependencies;
 use crate::expansion::expand;
 
@@ -20,6 +20,7 @@ const ATTEMPTS: usize = 3;
 pub struct Prober<'a> {
     pub dependencies: &'a Dependencies,
     pub target: Target<'a>,
+    pub counts: &'a ProbeCounts,
 }
 
 impl Probing for Prober<'_> {
@@ -30,7 +31,7 @@ impl Probing for Prober<'_> {
             Kind::Liveness => &container.liveness_probe,
             Kind::Readiness => &container.readiness_probe,
         };
-        let mut outcome = Outcome::Success;
+        let (mut outcome, began) = (Outcome::Success, Instant::now());
         for probe in probe.iter().cycle().take(ATTEMPTS) {
             // Boxed, so that a worker holds the memory of a probe only while it makes one.
             outcome = Box::pin(self.attempt(probe)).await.unwrap_or_else(Outcome::unknown);
@@ -38,10 +39,17 @@ impl Probing for Prober<'_> {
                 break;
             }
         }
+        if outcome.passed() == Some(true) {
+            self.counts.succeeded(self.target.index, kind, began.elapsed());
+        }
         outcome
     }
 
     fn record(&self, kind: Kind, outcome: &Outcome) {
+        // Here, since the failures of early probes do not count.
+        if outcome.passed() == Some(false) {
+            self.counts.failed(self.target.index, kind);
+        }
         let (reason, text) = match outcome {
             Outcome::Success => return,
             Outcome::Warning(output) => ("ProbeWarning", format!("warning: {output}")),

@@ -38,7 +38,9 @@ fn target(pod: &WholePod) -> Target<'_> {
 async fn probe_on(runtime: &ScriptedRuntime, mut probe: Value) -> Outcome {
     probe.as_object_mut().unwrap().entry("timeoutSeconds").or_insert(json!(AMPLE));
     let pod = pod(json!({"readinessProbe": probe}));
-    Prober { dependencies: &runtime.dependencies(), target: target(&pod) }.probe(Kind::Readiness).await
+    Prober { dependencies: &runtime.dependencies(), target: target(&pod), counts: &ProbeCounts::default() }
+        .probe(Kind::Readiness)
+        .await
 }
 
 async fn probe(probe: Value) -> Outcome {
@@ -261,9 +263,9 @@ async fn readiness_follows_start_up_and_outlasts_liveness() {
     let (dependencies, reports, stopping) =
         (ScriptedRuntime::start().dependencies(), Mutex::new(Vec::new()), CancellationToken::new());
     let report = |report| reports.lock().unwrap().push(report);
-    let health = Health { started: false, ready: false };
+    let (health, counts) = (Health { started: false, ready: false }, ProbeCounts::default());
     tokio::select! {
-        () = run(&dependencies, target(&pod), Timestamp::now(), health, &stopping, &report) => panic!("readiness ended"),
+        () = run(&dependencies, target(&pod), &counts, Timestamp::now(), health, &stopping, &report) => panic!("readiness ended"),
         () = eventually("three reports", || reports.lock().unwrap().len() == 3) => {}
     }
     let [started, ready] = [false, true].map(|ready| Report::Changed(Health { started: true, ready }));

@@ -1,6 +1,8 @@
 //! The bodies of the statistics routes, and the figures that eviction and resizing decide by.
 
 mod cadvisor;
+mod kubelet;
+mod probes;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -13,6 +15,8 @@ pub use nodeling_agent::stats::Body;
 use nodeling_agent::stats::summary::{FsStats, RuntimeStats, Time};
 use nodeling_agent::{clock, stats};
 
+pub use self::kubelet::render as kubelet_metrics;
+pub use self::probes::render as probe_metrics;
 use self::summary::{Scope, Storage};
 use crate::files::blocking;
 use crate::registry::PodView;

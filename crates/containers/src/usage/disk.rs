@@ -117,6 +117,13 @@ impl Disks {
         }
         disks
     }
+
+    /// The same figures for one pod's volumes, with no call to the runtime.
+    pub async fn volumes(&self, dependencies: &Dependencies, pod: &PodView) -> Vec<VolumeDisk> {
+        let mut known = self.0.lock().await;
+        known.pods.retain(|_, files| files.pod.state.has_changed().is_ok());
+        known.files(&dependencies.paths, pod, Duration::MAX).await.volumes
+    }
 }
 
 impl Known {

@@ -133,9 +133,9 @@ impl PodWorker {
 
     async fn probe(&self, index: usize, run: &ContainerRun) {
         let pod = self.pod();
-        let (health, pod_ip) = {
+        let (health, pod_ip, counts) = {
             let state = self.state.borrow();
-            (state.containers[index].health, self.pod_ips(&state).first().copied())
+            (state.containers[index].health, self.pod_ips(&state).first().copied(), state.probe_counts.clone())
         };
         let report = |report| {
             self.change(|state| {
@@ -151,6 +151,7 @@ impl PodWorker {
             });
         };
         let target = Target { pod: &pod, index, container_id: &run.id, pod_ip };
-        Box::pin(probes::run(self.dependencies(), target, run.started_at, health, &self.stopping, &report)).await;
+        Box::pin(probes::run(self.dependencies(), target, &counts, run.started_at, health, &self.stopping, &report))
+            .await;
     }
 }

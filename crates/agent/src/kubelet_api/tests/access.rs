@@ -13,7 +13,7 @@ use crate::kubelet_api::connections::MAX_STRANGERS;
 const WEBSOCKET: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\n";
 
 /// A path, the status for a user who may, and each right that is enough.
-const ROUTES: [(&str, u16, &str); 15] = [
+const ROUTES: [(&str, u16, &str); 16] = [
     ("/pods", 200, "get:pods get:proxy"),
     ("/runningpods/", 200, "get:pods get:proxy"),
     ("/configz", 200, "get:configz get:proxy"),
@@ -21,6 +21,7 @@ const ROUTES: [(&str, u16, &str); 15] = [
     ("/metrics", 200, "get:metrics"),
     ("/metrics/resource", 200, "get:metrics"),
     ("/metrics/cadvisor", 200, "get:metrics"),
+    ("/metrics/probes", 200, "get:metrics"),
     ("/stats/summary", 200, "get:stats"),
     ("/containerLogs/n/p/c", 200, "get:proxy"),
     ("/exec/n/p/c?output=1", 418, "create:proxy"),
