@@ -138,7 +138,7 @@ impl Containers {
 }
 
 pub(crate) async fn read_runtime(settings: ContainerSettings) -> Result<(Shared, Inventory)> {
-    let providers = Providers::default();
+    let providers = Providers::of(&settings).await?;
     let mut dependencies = Dependencies {
         paths: Paths::new(&settings),
         host: HostFacts::read("/".as_ref()),

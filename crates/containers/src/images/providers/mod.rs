@@ -10,7 +10,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use nodeling_agent::apiserver::Api;
-use nodeling_agent::error::Result;
+use nodeling_agent::error::{Error, Result};
+use nodeling_agent::settings::ContainerSettings;
 use nodeling_model::text::printable;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -19,6 +20,7 @@ use self::account::{Account, Tokens};
 use self::config::ProviderConfig;
 use super::keyring::{Keyring, key_matches};
 use crate::cri::AuthConfig;
+use crate::files::blocking;
 use crate::pod::WholePod;
 
 #[derive(Default)]
@@ -47,8 +49,13 @@ struct Key {
 }
 
 impl Providers {
-    /// It blocks, and runs no plugin.
-    pub fn read(config: &Path, bin_dir: &Path) -> Result<Self> {
+    /// It runs no plugin.
+    pub async fn of(settings: &ContainerSettings) -> Result<Self> {
+        let Some(paths) = settings.image_credential_providers.clone() else { return Ok(Self::default()) };
+        blocking(move || Ok(Self::read(&paths.config, &paths.bin_dir))).await.map_err(Error::runtime)?
+    }
+
+    fn read(config: &Path, bin_dir: &Path) -> Result<Self> {
         let mut providers = Vec::new();
         for config in config::read(config, bin_dir)? {
             let (name, images) = (&config.name, config.match_images.join(", "));
