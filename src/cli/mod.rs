@@ -1,5 +1,6 @@
 //! The command line: one file a command, which parses, wires together and prints.
 
+mod as_kubelet;
 mod audit;
 mod capture;
 mod cluster_flags;
@@ -79,7 +80,15 @@ pub fn main() -> ExitCode {
 
 /// Runs `nodelingd`, which is `nodeling run` without the other commands' code.
 pub fn nodelingd_main() -> ExitCode {
-    exit_code(run::execute(run::DaemonCli::parse().args), true, str::to_owned)
+    let mut words: Vec<_> = std::env::args_os().collect();
+    if program::is_started_as("kubelet") {
+        if let Some(version) = as_kubelet::version(&words) {
+            return exit_code(output::print(&version).map(|()| ExitCode::SUCCESS), false, str::to_owned);
+        }
+        as_kubelet::default_to_cri(&mut words);
+    }
+    let args = run::DaemonCli::parse_from(words).args;
+    exit_code(run::execute(args), true, str::to_owned)
 }
 
 fn exit_code(outcome: Result<ExitCode>, handles_signals: bool, reword: fn(&str) -> String) -> ExitCode {

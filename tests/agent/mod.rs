@@ -1,5 +1,6 @@
 //! `nodeling run` against real control planes, with a node's rights.
 
+mod as_kubelet;
 mod containers;
 mod heartbeat;
 mod ownership;

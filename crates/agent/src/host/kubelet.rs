@@ -51,10 +51,20 @@ pub fn nodelings(host_root: &Path) -> Vec<(u32, Vec<String>)> {
         let line = command_line(host_root, pid)?;
         let mut words = line.split('\0');
         let program = words.next()?.rsplit('/').next()?;
+        if is_nodeling_as_kubelet(host_root, pid, program) {
+            return Some((pid, ["--runtime=cri"].into_iter().chain(words).map(str::to_owned).collect()));
+        }
         let is_agent = program == "nodelingd" || (program == "nodeling" && words.next() == Some("run"));
         is_agent.then(|| (pid, words.map(str::to_owned).collect()))
     };
     pids(host_root).filter_map(agent).collect()
+}
+
+/// Only root can tell. To anyone else, it passes for a kubelet.
+fn is_nodeling_as_kubelet(host_root: &Path, pid: u32, name: &str) -> bool {
+    let program = || fs::read_link(host_root.join(format!("proc/{pid}/exe")));
+    let is_ours = |path: PathBuf| path.ends_with("nodelingd") || path.ends_with("nodelingd (deleted)");
+    name == "kubelet" && program().is_ok_and(is_ours)
 }
 
 /// nodeling's own agents, by process ID.
@@ -84,6 +94,7 @@ impl Kubelet {
         let program = words.next()?;
         let mut arguments: Vec<String> = words.collect();
         let packaging = match (program.rsplit('/').next()?, arguments.first().map(String::as_str)) {
+            (name, _) if is_nodeling_as_kubelet(host_root, pid, name) => return None,
             ("kubelet", _) if line.contains("/rancher/rke2/") => Packaging::Rke2,
             ("kubelet", _) if line.contains("k0s/bin/kubelet") || line.contains("=/run/k0s/") => Packaging::K0s,
             ("kubelet", _) => Packaging::Plain,
@@ -142,4 +153,24 @@ impl Kubelet {
 pub fn share_filesystem(one: &Path, other: &Path) -> bool {
     let device = |path: &Path| path.ancestors().find_map(|dir| fs::metadata(dir).ok()).map(|dir| dir.dev());
     device(one).is_some_and(|found| Some(found) == device(other))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kubelet_whose_program_is_ours_is_a_nodeling_with_containers() {
+        let root = tempfile::tempdir().unwrap();
+        for (pid, program) in [(1, "/usr/bin/kubelet"), (2, "/usr/bin/nodelingd"), (3, "/usr/bin/nodelingd (deleted)")]
+        {
+            let process = root.path().join(format!("proc/{pid}"));
+            fs::create_dir_all(&process).unwrap();
+            fs::write(process.join("cmdline"), "/usr/local/bin/kubelet\0--v=2\0").unwrap();
+            std::os::unix::fs::symlink(program, process.join("exe")).unwrap();
+        }
+        assert_eq!(Vec::from_iter(running(root.path()).iter().map(|kubelet| kubelet.pid)), [1]);
+        let ours = running_nodelings(root.path()).into_iter().map(|agent| (agent.pid, agent.arguments.join(" ")));
+        assert_eq!(Vec::from_iter(ours), [2, 3].map(|pid| (pid, "--runtime=cri --v=2".to_owned())));
+    }
 }

@@ -24,8 +24,9 @@ impl Layer {
         if self.role == LayerKind::Flags {
             let is_used =
                 |name: &str| Key::WITH_CONTAINERS.iter().any(|key| key.name() == name && !key.is_only_audited());
-            let ignored =
-                written.iter().map(|each| each.name).filter(|name| !is_used(name) && !not_built::has_flag(name));
+            // kubeadm always writes this one, though the runtime chooses the image under a kubelet too.
+            let names = written.iter().map(|each| each.name).filter(|name| *name != "pod-infra-container-image");
+            let ignored = names.filter(|name| !is_used(name) && !not_built::has_flag(name));
             self.diagnostics.retain(|diagnostic| diagnostic.kind != DiagnosticKind::IgnoredFlags);
             self.report_ignored_flags(ignored.collect());
         }

@@ -9,7 +9,8 @@ use crate::release::KubernetesVersion;
 const VERSION_MARK: &str = "+nodeling";
 const OUR_VERSION: &str = env!("CARGO_PKG_VERSION");
 
-fn kubelet_version(KubernetesVersion { minor, patch }: KubernetesVersion) -> String {
+/// Such as `v1.34.0+nodeling.0.1.0`.
+pub fn kubelet_version(KubernetesVersion { minor, patch }: KubernetesVersion) -> String {
     format!("v1.{minor}.{patch}{VERSION_MARK}.{OUR_VERSION}")
 }
 
