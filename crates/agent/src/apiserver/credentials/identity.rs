@@ -103,6 +103,15 @@ impl Identity {
         Ok(response.as_ref().is_err_and(ApiError::is_unauthorized))
     }
 
+    /// Its certificate, followed by the key.
+    pub fn pem(&self) -> Option<String> {
+        let decode = |data: &str| String::from_utf8(BASE64.decode(data.trim()).ok()?).ok();
+        let user = &self.config.auth_info;
+        let certificate = decode(user.client_certificate_data.as_ref()?)?;
+        let key = decode(user.client_key_data.as_ref()?.expose_secret())?;
+        Some(if certificate == key { key } else { format!("{}\n{key}", certificate.trim_end()) })
+    }
+
     pub fn is_expired(&self) -> bool {
         self.certificate.as_ref().is_some_and(|certificate| certificate.not_after < Timestamp::now())
     }

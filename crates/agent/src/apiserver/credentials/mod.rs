@@ -9,6 +9,8 @@ mod file_thread;
 mod identity;
 mod loader;
 mod store;
+#[cfg(test)]
+mod tests;
 mod wake;
 mod watched_files;
 
@@ -135,7 +137,19 @@ impl Credentials {
                 tokio::time::sleep(self.next_poll()).await;
             }
         }
+        self.seed_store().await;
         Ok(self.api.clone())
+    }
+
+    /// A kubelet that rotates copies its kubeconfig's certificate into its directory. Only if `kubeadm init` finds it there
+    /// does it point the kubeconfig at that file, in place of a certificate that will expire.
+    async fn seed_store(&mut self) {
+        if self.access.in_place_of_kubelet
+            && self.rotate_at.is_some()
+            && let Some(pem) = self.current.as_ref().and_then(Identity::pem)
+        {
+            self.store.save_first_certificate(pem).await;
+        }
     }
 
     /// Keeps `api` supplied with valid credentials.

@@ -78,6 +78,14 @@ impl CertificateStore {
         self.flush().await;
     }
 
+    /// Does nothing if there is a certificate already.
+    pub async fn save_first_certificate(&mut self, pem: String) {
+        if self.certificate().await.is_none() {
+            self.unsaved.insert(self.certificate_path(), pem);
+            self.flush().await;
+        }
+    }
+
     pub fn is_saved(&self) -> bool {
         self.unsaved.is_empty()
     }
