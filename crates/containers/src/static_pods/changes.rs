@@ -21,8 +21,8 @@ pub struct Changes {
     /// tokio's only safe way to wait on a descriptor is as a pipe.
     inotify: Option<pipe::Receiver>,
     watch: Option<i32>,
-    /// The path is one file, or is missing, so the directory above it is watched for that name.
-    watches_parent: bool,
+    /// The path is one file, or is missing, so the nearest directory above it is watched for this name.
+    awaited: Option<OsString>,
     /// The names of the files that were written to and have not been closed.
     open: BTreeSet<OsString>,
     /// Of those that anything has happened to since the last wait. The empty name is the directory's.
@@ -40,14 +40,14 @@ impl Changes {
             );
         }
         let (open, touched) = Default::default();
-        Self { path, inotify: inotify.ok(), watch: None, watches_parent: false, open, touched }
+        Self { path, inotify: inotify.ok(), watch: None, awaited: None, open, touched }
     }
 
     /// Call it before each reading, since the directory may have been replaced. It can block.
     pub fn watch(&mut self) {
         let Some(inotify) = &self.inotify else { return };
-        self.watches_parent = !self.path.is_dir();
-        let directory = if self.watches_parent { self.path.parent().unwrap_or(&self.path) } else { &self.path };
+        let directory = self.path.ancestors().find(|ancestor| ancestor.is_dir()).unwrap_or(&self.path);
+        self.awaited = self.path.strip_prefix(directory).ok().and_then(|rest| rest.iter().next()).map(OsStr::to_owned);
         let of_files = WatchFlags::CREATE | WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::DELETE;
         let watch = inotify::add_watch(inotify, directory, of_files | WatchFlags::MOVE | WatchFlags::MOVE_SELF).ok();
         if let Some(earlier) = std::mem::replace(&mut self.watch, watch)
@@ -93,7 +93,7 @@ impl Changes {
         let (mut events, mut is_of_interest) = (inotify::Reader::new(inotify, &mut buffer), false);
         while let Ok(event) = events.next() {
             let name = OsStr::from_bytes(event.file_name().unwrap_or_default().to_bytes());
-            if self.watches_parent && !name.is_empty() && Some(name) != self.path.file_name() {
+            if !name.is_empty() && self.awaited.as_ref().is_some_and(|awaited| awaited != name) {
                 continue;
             }
             if event.events().contains(ReadFlags::MODIFY) {

@@ -5,6 +5,7 @@ mod defaults;
 mod directory;
 mod found;
 mod manifest;
+mod missing;
 mod records;
 mod source;
 mod spec;
@@ -19,6 +20,7 @@ use nodeling_agent::settings::ContainerSettings;
 use tokio::sync::mpsc;
 
 use self::changes::Changes;
+use self::missing::MissingPath;
 use self::source::Source;
 use crate::files;
 use crate::inventory::Inventory;
@@ -33,23 +35,31 @@ pub fn follow(
     inventory: &Inventory,
 ) -> Option<mpsc::Receiver<StaticPodSet<WholePod>>> {
     let path = settings.static_pod_path.clone()?;
-    let source = Source::new(path.clone(), &settings.root_dir, node, found::static_pods_in(inventory));
+    let found = found::static_pods_in(inventory);
+    let missing = MissingPath::new(path.clone(), &settings.root_dir, &found);
+    let source = Source::new(path.clone(), &settings.root_dir, node, found);
     let (sender, receiver) = mpsc::channel(1);
-    tokio::spawn(run(source, Changes::new(path), settings.file_check_frequency.max(SHORTEST_PERIOD), sender));
+    tokio::spawn(run(source, missing, Changes::new(path), settings.file_check_frequency.max(SHORTEST_PERIOD), sender));
     Some(receiver)
 }
 
-async fn run(mut source: Source, mut changes: Changes, period: Duration, sets: mpsc::Sender<StaticPodSet<WholePod>>) {
+async fn run(
+    mut source: Source,
+    mut missing: MissingPath,
+    mut changes: Changes,
+    period: Duration,
+    sets: mpsc::Sender<StaticPodSet<WholePod>>,
+) {
     loop {
         let read = files::blocking(move || {
             changes.watch();
-            let set = source.read(&mut |file| changes.is_being_written(file));
+            let set = missing.hold().or_else(|| source.read(&mut |file| changes.is_being_written(file)));
             source.take_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-            Ok((source, changes, set))
+            Ok((source, missing, changes, set))
         });
         let Ok(outcome) = read.await else { return };
         let set;
-        (source, changes, set) = outcome;
+        (source, missing, changes, set) = outcome;
         if let Some(set) = set
             && sets.send(set).await.is_err()
         {

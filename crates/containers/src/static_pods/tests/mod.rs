@@ -1,4 +1,5 @@
 mod manifests;
+mod missing;
 mod node;
 mod source;
 
