@@ -140,6 +140,10 @@ fn warnings(resolved: &ResolvedSettings) -> Vec<String> {
             resolved.origin(Key::Instance)
         ));
     }
+    // A kubelet's own defaults leave PIDs unguarded. In its place, that is nobody's mistake, and `audit` tells of it.
+    if resolved.settings.containers.is_some() && resolved.origin(Key::EvictionHard) == Origin::Default {
+        return warnings;
+    }
     for pressure in resolved.settings.policy.eviction.unguarded() {
         let example = match pressure {
             Pressure::Memory => "memory.available<100Mi",
