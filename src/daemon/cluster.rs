@@ -18,6 +18,8 @@ use super::instance::Instance;
 
 /// How soon `kubeletVersion` follows an upgrade of the control plane.
 const VERSION_CHECK_PERIOD: Duration = Duration::from_secs(3600);
+/// An API server that is one of our static pods is first reached before it has loaded its RBAC rules, and refuses to tell.
+const SECOND_VERSION_CHECK: Duration = Duration::from_secs(20);
 
 impl Daemon {
     pub(super) async fn join_cluster(&self, mut credentials: Credentials, instance: Instance) -> Error {
@@ -44,8 +46,9 @@ impl Daemon {
         let (api, name) = (&context.api, self.agent.config().machine.name);
         self.sync_version(api).await;
         let keep_version = async {
+            let mut pause = if self.containers.is_some() { SECOND_VERSION_CHECK } else { VERSION_CHECK_PERIOD };
             loop {
-                tokio::time::sleep(VERSION_CHECK_PERIOD).await;
+                tokio::time::sleep(std::mem::replace(&mut pause, VERSION_CHECK_PERIOD)).await;
                 self.sync_version(api).await;
             }
         };
