@@ -30,7 +30,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Check the settings, the credentials, the runtime and that the node name is free, then exit without writing anything
+    /// Check the settings, the credentials, the node name, the runtime and its running pods, then exit without writing anything
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -52,20 +52,30 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     let _log = logging::start()?;
     block_on(async {
         if args.check {
-            let loaded = setup(&args.settings)?;
-            logging::set_verbosity(loaded.settings.verbosity);
-            return output::print(&(daemon::check(loaded).await? + "\n"));
+            return check(&args.settings).await;
         }
-        daemon::run(Signals::listen()?, move || setup(&args.settings)).await
-    })?;
-    Ok(ExitCode::SUCCESS)
+        daemon::run(Signals::listen()?, move || host_node::load(args.settings.layer()).map(setup)).await?;
+        Ok(ExitCode::SUCCESS)
+    })
 }
 
-fn setup(flags: &SettingsFlags) -> Result<DaemonConfig> {
-    let HostNode { settings, resolved, host, machine, allocation, sample, warnings } = host_node::load(flags.layer())?;
+async fn check(flags: &SettingsFlags) -> Result<ExitCode> {
+    let mut node = host_node::load_despite_unheeded(flags.layer())?;
+    let unheeded = node.resolved.unheeded();
+    // The verdict lists them.
+    node.warnings.retain(|warning| !unheeded.iter().any(|each| each.to_string() == *warning));
+    let loaded = setup(node);
+    logging::set_verbosity(loaded.settings.verbosity);
+    let verdict = daemon::check(loaded, &unheeded).await?;
+    output::print(&verdict.text)?;
+    Ok(verdict.exit_status.into())
+}
+
+fn setup(node: HostNode) -> DaemonConfig {
+    let HostNode { settings, resolved, host, machine, allocation, sample, warnings } = node;
     for warning in warnings {
         tracing::warn!("{warning}");
     }
     let default_port = resolved.origin(Key::HealthzPort) == Origin::Default;
-    Ok(DaemonConfig { configz: resolved.configz(), default_port, settings, host, machine, allocation, sample })
+    DaemonConfig { configz: resolved.configz(), default_port, settings, host, machine, allocation, sample }
 }

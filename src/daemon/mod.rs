@@ -190,7 +190,7 @@ async fn prepare(load: Load) -> Result<Prepared> {
     logging::set_verbosity(loaded.settings.verbosity);
     containers::require_root_and_real_host(&loaded.settings)?;
     let credentials = Credentials::check(loaded.access()).await?;
-    let runtime = containers::claim(&loaded.settings, &loaded.machine.name).await?;
+    let runtime = containers::claim(&loaded.settings, &loaded.machine.name, credentials.as_ref()).await?;
     if let Some(runtime) = &runtime {
         let settings = &loaded.settings;
         let find = runtime.containers.find_image_filesystem(settings.imagefs_dir.clone());

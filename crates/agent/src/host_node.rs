@@ -25,12 +25,21 @@ pub struct HostNode {
 
 /// Reads the files and the host afresh, and writes nothing.
 pub fn load(flags: Layer) -> Result<HostNode> {
-    let mut resolved = resolve(&layers(flags)?, Defaults::Nodeling).checked()?;
+    load_with(flags, ResolvedSettings::checked)
+}
+
+/// For `--check`, which lists the settings that are not built together with the pods that could not be carried.
+pub fn load_despite_unheeded(flags: Layer) -> Result<HostNode> {
+    load_with(flags, ResolvedSettings::checked_but_for_unheeded)
+}
+
+fn load_with(flags: Layer, checked: fn(ResolvedSettings) -> Result<ResolvedSettings>) -> Result<HostNode> {
+    let mut resolved = checked(resolve(&layers(flags)?, Defaults::Nodeling))?;
     let host = host(&resolved)?;
     let (hardware, sample) = host.survey()?;
     if let Some(profile) = resolved.settings.profile {
         let instance = resolved.settings.instance.clone();
-        resolved = resolved.with_profile(profile, &instance, &hardware).checked()?;
+        resolved = checked(resolved.with_profile(profile, &instance, &hardware))?;
     }
     resolved.settings.discover_credentials();
     fit_to_cgroup_version(&mut resolved)?;

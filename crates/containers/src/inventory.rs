@@ -6,17 +6,38 @@ use std::net::IpAddr;
 use crate::config::labels;
 use crate::cri;
 use crate::log_files::OpenLogs;
+use crate::pod::SOURCE_ANNOTATION;
 use crate::runs::{self, ContainerRun};
 
 /// By pod UID.
 pub type Inventory = HashMap<String, FoundPod>;
 
+#[derive(Clone, Default)]
 pub struct FoundPod {
     /// The one that is ready, or else the newest.
     pub sandbox: cri::PodSandbox,
     pub ips: Vec<IpAddr>,
     /// By container name: its last two runs, the newer first.
     pub runs: HashMap<String, Vec<ContainerRun>>,
+    /// For a static pod, if a survey has read its mirror.
+    pub mirror_spec: Option<serde_json::Value>,
+}
+
+impl FoundPod {
+    pub fn is_running(&self) -> bool {
+        self.sandbox.state() == cri::PodSandboxState::Ready
+    }
+
+    /// Whether it came from a file or a URL.
+    pub fn is_static(&self) -> bool {
+        self.sandbox.annotations.get(SOURCE_ANNOTATION).is_some_and(|source| source != "api")
+    }
+
+    /// `NAMESPACE/NAME`.
+    pub fn describe(&self) -> String {
+        let label = |key| self.sandbox.labels.get(key).map_or("", String::as_str);
+        [labels::POD_NAMESPACE, labels::POD_NAME].map(label).join("/")
+    }
 }
 
 pub async fn read(client: &cri::Client) -> Result<Inventory, cri::Error> {
@@ -26,9 +47,9 @@ pub async fn read(client: &cri::Client) -> Result<Inventory, cri::Error> {
     for sandbox in sandboxes {
         // One without the label was not made for a pod, and is left alone.
         let Some(uid) = sandbox.labels.get(labels::POD_UID).cloned() else { continue };
-        pods.insert(uid, FoundPod { sandbox, ips: Vec::new(), runs: HashMap::new() });
+        pods.insert(uid, FoundPod { sandbox, ..FoundPod::default() });
     }
-    for pod in pods.values_mut().filter(|pod| pod.sandbox.state() == cri::PodSandboxState::Ready) {
+    for pod in pods.values_mut().filter(|pod| pod.is_running()) {
         pod.ips = sandbox_ips(client, &pod.sandbox.id).await.or_else(empty_if_gone)?;
     }
     let mut containers = client.list_containers(None).await?;

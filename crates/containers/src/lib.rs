@@ -42,9 +42,11 @@ mod service;
 mod shared;
 mod static_pods;
 mod stats;
+mod take_over;
 mod usage;
 mod volumes;
 mod worker;
 
 pub use self::runtime::{CriPod, CriRuntime};
 pub use self::service::Containers;
+pub use self::take_over::{Survey, kubelet_has_run, remove_manager_states};

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use nodeling_agent::agent::Agent;
 use nodeling_agent::apiserver::Api;
+use nodeling_agent::apiserver::credentials::Credentials;
 use nodeling_agent::error::{Error, Result};
 use nodeling_agent::event_loop;
 use nodeling_agent::host::Host;
@@ -19,7 +20,6 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::api::{CriBackend, StatusOf};
 use crate::cgroups::{self, Cgroups};
 use crate::checkpoints::Checkpoints;
-use crate::config::labels;
 use crate::dependencies::Dependencies;
 use crate::eviction::{self, Exchange};
 use crate::files::Paths;
@@ -29,6 +29,7 @@ use crate::inventory::{self, Inventory};
 use crate::pod::WholePod;
 use crate::runtime::CriRuntime;
 use crate::shared::Shared;
+use crate::take_over::{self, Survey};
 use crate::{cri, image_gc, logs, runtime_status, static_pods};
 
 /// Each hung mount holds one.
@@ -61,15 +62,19 @@ impl Containers {
 
     /// `NAMESPACE/NAME` of each pod that the runtime held at the start.
     pub fn pods_found(&self) -> Vec<String> {
-        let name = |sandbox: &cri::PodSandbox| {
-            [labels::POD_NAMESPACE, labels::POD_NAME]
-                .map(|key| sandbox.labels.get(key).map_or("", String::as_str))
-                .join("/")
-        };
         let inventory = self.inventory.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut names: Vec<_> = inventory.values().map(|pod| name(&pod.sandbox)).collect();
+        let mut names: Vec<_> = inventory.values().map(|pod| pod.describe()).collect();
         names.sort();
         names
+    }
+
+    /// Which of the running pods could not be carried on. It writes nothing. Call it before [`Self::static_pods`].
+    pub async fn survey(&self, node: &str, credentials: Option<&Credentials>) -> Survey {
+        let inventory = || self.inventory.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut found = std::mem::take(&mut *inventory());
+        let survey = take_over::survey(&self.shared.dependencies, &mut found, node, credentials).await;
+        *inventory() = found;
+        survey
     }
 
     /// Whether the settings can be enforced with the driver that the runtime uses. It blocks, and changes nothing.

@@ -9,10 +9,12 @@ mod tunables;
 use std::fs::File;
 use std::path::Path;
 
+use nodeling_agent::apiserver::credentials::Credentials;
 use nodeling_agent::error::{Error, Result};
 use nodeling_agent::settings::{ContainerSettings, Settings};
-use nodeling_containers::Containers;
+use nodeling_containers::{Containers, Survey};
 use nodeling_model::names::NodeName;
+use nodeling_model::text::{counted, printable};
 
 use self::ownership::OwnershipRecord;
 use super::blocking::{spawn_blocking, warn_if_hung};
@@ -24,12 +26,21 @@ pub struct ClaimedRuntime {
 }
 
 /// `None` unless the settings ask for real containers.
-pub async fn claim(settings: &Settings, name: &NodeName) -> Result<Option<ClaimedRuntime>> {
+pub async fn claim(
+    settings: &Settings,
+    name: &NodeName,
+    credentials: Option<&Credentials>,
+) -> Result<Option<ClaimedRuntime>> {
     let Some(own) = &settings.containers else { return Ok(None) };
     if let Some(rival) = find_rival(own).await? {
         return Err(Error::runtime(rival));
     }
     let (containers, record) = connect(settings, own, name).await?;
+    record.check(&containers.pods_found(), settings.policy.take_over)?;
+    if !record.is_current() {
+        // Boxed, since most starts need no room for it.
+        accept(Box::pin(containers.survey(name.as_str(), credentials)).await)?;
+    }
     let own = own.clone();
     let prepare = spawn_blocking(move || {
         let locks = directories::create_and_lock(&own)?;
@@ -42,11 +53,44 @@ pub async fn claim(settings: &Settings, name: &NodeName) -> Result<Option<Claime
     Ok(Some(ClaimedRuntime { containers, _locks: warn_if_hung("the pods' directories", prepare).await? }))
 }
 
-/// What [`claim`] would find, as sentences for `--check`. A running kubelet is no failure, since one checks before stopping it.
-pub async fn check(settings: &Settings, name: &NodeName) -> Result<String> {
-    let Some(own) = &settings.containers else { return Ok(String::new()) };
+/// Only a first take-over asks. Later, refusing would leave every pod without an agent for the sake of one.
+fn accept(survey: Survey) -> Result<()> {
+    if !survey.is_clear() {
+        return Err(Error::runtime(format!(
+            "--take-over has changed nothing, since not every running pod could be carried; start the kubelet again, \
+             and see to these:{}",
+            obstacles(survey)
+        )));
+    }
+    survey.notes.iter().for_each(|note| tracing::info!("{}", printable(note)));
+    if survey.running > 0 {
+        tracing::info!("taking over {}", counted(survey.running, "running pod"));
+    }
+    Ok(())
+}
+
+fn obstacles(mut survey: Survey) -> String {
+    survey.obstacles.extend(survey.unchecked.map(|pods| format!("not checked: {pods}")));
+    bullets(&survey.obstacles)
+}
+
+/// Each on a new line.
+pub fn bullets(lines: &[String]) -> String {
+    lines.iter().flat_map(|line| ["\n  - ".into(), printable(line)]).collect()
+}
+
+/// What [`claim`] would find, with sentences for `--check`.
+///
+/// A running kubelet is no failure, since one checks before stopping it. It turns on `--take-over` in the settings.
+pub async fn check(
+    settings: &mut Settings,
+    name: &NodeName,
+    credentials: Option<&Credentials>,
+) -> Result<Option<(String, Survey)>> {
+    let Some(own) = &settings.containers else { return Ok(None) };
     let rival = find_rival(own).await?;
-    let status = connect(settings, own, name).await?.0.status().borrow().clone();
+    let (containers, record) = connect(settings, own, name).await?;
+    let status = containers.status().borrow().clone();
     let mut verdict = format!(" Pods would run in {} {}.", status.name, status.version);
     if let Some(why) = status.runtime_error.or(status.network_error) {
         verdict += &format!(" The Node would not be Ready yet: {why}.");
@@ -55,8 +99,17 @@ pub async fn check(settings: &Settings, name: &NodeName) -> Result<String> {
     verdict += &super::shutdown::check(settings).await?;
     if let Some(rival) = rival {
         verdict += &format!(" It would not start yet: {rival}.");
+        if !record.is_current() && !std::mem::replace(&mut settings.policy.take_over, true) {
+            verdict += " To take its place, pass --take-over.";
+        }
     }
-    Ok(verdict)
+    let survey = containers.survey(name.as_str(), credentials).await;
+    match record.check(&containers.pods_found(), settings.policy.take_over) {
+        Err(error) if !survey.is_clear() => {
+            Err(Error::runtime(format!("{error}. But --take-over would refuse too:{}", obstacles(survey))))
+        }
+        outcome => outcome.map(|()| Some((verdict, survey))),
+    }
 }
 
 /// Comes before the credentials are read, which only root may do on most hosts.
@@ -100,8 +153,8 @@ async fn connect(
         connected.check_cgroups(&sizing)
     });
     warn_if_hung("the host's cgroups", checked).await?;
-    let record = OwnershipRecord::new(&settings.state_dir, name, &own.runtime_socket);
-    let (pods, take_over) = (containers.pods_found(), settings.policy.take_over);
-    let checked = spawn_blocking(move || record.check(&pods, take_over).map(|()| record));
-    Ok((containers, warn_if_hung("the state directory", checked).await?))
+    let (state_dir, name, own) = (settings.state_dir.clone(), name.clone(), own.clone());
+    let record =
+        spawn_blocking(move || Ok(OwnershipRecord::read(&state_dir, &name, &own.runtime_socket, &own.root_dir)));
+    Ok((containers, warn_if_hung("the state directory", record).await?))
 }

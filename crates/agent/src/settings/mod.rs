@@ -172,6 +172,25 @@ impl ResolvedSettings {
         }
     }
 
+    /// The kubelet's settings that `--runtime cri` refuses or ignores.
+    pub fn unheeded(&self) -> Vec<Diagnostic> {
+        if self.settings.containers.is_none() {
+            return Vec::new();
+        }
+        let mut unheeded = not_built::diagnostics(self.written());
+        let is_ignored = |it: &&Diagnostic| matches!(it.kind, DiagnosticKind::NoEffect | DiagnosticKind::IgnoredFlags);
+        unheeded.retain(Diagnostic::stops_nodeling);
+        unheeded.extend(self.diagnostics.iter().filter(is_ignored).cloned());
+        unheeded
+    }
+
+    /// Like [`Self::checked`], but lets what is not built pass.
+    pub fn checked_but_for_unheeded(mut self) -> Result<Self> {
+        let unheeded = self.unheeded();
+        self.diagnostics.retain(|each| !each.stops_nodeling() || !unheeded.contains(each));
+        self.checked()
+    }
+
     /// The winning text, where any source gave one.
     pub fn setting(&self, key: Key) -> Option<&Setting> {
         self.merged.settings.get(&key)

@@ -50,8 +50,12 @@ pub fn read(file: &Path) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
-/// When the file, or the link to it, was last written or moved. Its modification time would survive a move.
+/// When the file, its directory, or a link to either was last written or moved. A modification time would survive a move.
 pub fn changed_at(file: &Path) -> Option<Timestamp> {
-    let of = |metadata: fs::Metadata| Timestamp::new(metadata.ctime(), metadata.ctime_nsec().try_into().ok()?).ok();
-    Some(of(file.metadata().ok()?)?.max(of(file.symlink_metadata().ok()?)?))
+    let of = |metadata: &fs::Metadata| Timestamp::new(metadata.ctime(), metadata.ctime_nsec().try_into().ok()?).ok();
+    // A change to another of a directory's files sets both of its times, and says nothing of this one.
+    let was_moved =
+        |it: &fs::Metadata| it.is_symlink() || (it.ctime(), it.ctime_nsec()) != (it.mtime(), it.mtime_nsec());
+    let directory = file.parent()?.symlink_metadata().ok().filter(was_moved);
+    [file.metadata().ok()?, file.symlink_metadata().ok()?].iter().chain(&directory).filter_map(of).max()
 }

@@ -1,7 +1,7 @@
 //! The static pods that the runtime held when the agent started.
 
 use jiff::Timestamp;
-use nodeling_model::names::is_dns_subdomain;
+use nodeling_model::names::{Labels, is_dns_subdomain};
 use serde_json::{Value, json};
 
 use super::manifest::{FILE_SOURCE, static_pod};
@@ -20,6 +20,11 @@ pub struct FoundStaticPod {
     pub seen: Option<Timestamp>,
     /// As much of its spec as the runtime tells.
     pub spec: Value,
+    /// The names of its containers.
+    pub containers: Vec<String>,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub mirror_spec: Option<Value>,
 }
 
 /// Those that are running come last.
@@ -37,9 +42,13 @@ pub fn static_pods_in(inventory: &Inventory) -> Vec<FoundStaticPod> {
             namespace: labels.get(labels::POD_NAMESPACE).cloned().unwrap_or_default(),
             name: labels.get(labels::POD_NAME).cloned().unwrap_or_default(),
             uid: uid.clone(),
-            is_running: pod.sandbox.state() == cri::PodSandboxState::Ready,
+            is_running: pod.is_running(),
             seen: annotations.get(SEEN_ANNOTATION).and_then(|seen| seen.parse().ok()),
             spec: json!({"containers": containers, "hostNetwork": pod.ips.is_empty()}),
+            containers: pod.runs.keys().cloned().collect(),
+            labels: labels.clone(),
+            annotations: annotations.clone(),
+            mirror_spec: pod.mirror_spec.clone(),
         });
     }
     pods.sort_by_key(|pod| pod.is_running);

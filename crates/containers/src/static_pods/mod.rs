@@ -1,5 +1,6 @@
 //! Static pods, which come from the files under `staticPodPath`.
 
+mod adoption;
 mod changes;
 mod defaults;
 mod directory;
@@ -9,6 +10,7 @@ mod missing;
 mod records;
 mod source;
 mod spec;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod validation;
@@ -22,6 +24,7 @@ use tokio::sync::mpsc;
 use self::changes::Changes;
 use self::missing::MissingPath;
 use self::source::Source;
+pub use self::survey::survey;
 use crate::files;
 use crate::inventory::Inventory;
 use crate::pod::WholePod;

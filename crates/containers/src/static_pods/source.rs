@@ -7,6 +7,7 @@ use nodeling_agent::pods::StaticPodSet;
 use nodeling_model::digest::hash;
 use nodeling_model::text::printable;
 
+use super::adoption::{Likeness, likeness};
 use super::directory;
 use super::found::FoundStaticPod;
 use super::manifest::Manifest;
@@ -26,6 +27,13 @@ pub struct Source {
     found: Vec<FoundStaticPod>,
     has_read: bool,
     warnings: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Preview {
+    pub wanted: Vec<Manifest>,
+    pub has_unread_file: bool,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Default)]
@@ -55,11 +63,7 @@ impl Source {
     pub fn read(&mut self, is_being_written: &mut dyn FnMut(&Path) -> bool) -> Option<StaticPodSet<WholePod>> {
         let is_first = !std::mem::replace(&mut self.has_read, true);
         if is_first {
-            self.current = self.found.iter().filter_map(|pod| self.records.load(&pod.uid)).collect();
-            for manifest in self.current.iter().filter(|manifest| manifest.node == self.node) {
-                let file = ManifestFile { hash: None, manifest: Some(manifest.clone()) };
-                self.files.insert(PathBuf::from(&manifest.file), file);
-            }
+            self.load_records();
         }
         if !self.read_files(is_being_written) && !is_first {
             return None;
@@ -73,6 +77,25 @@ impl Source {
         self.current = wanted;
         let wanted = self.current.iter().filter_map(Manifest::to_pod).collect();
         Some(StaticPodSet { wanted, left_over, is_complete: self.found.is_empty() && self.error.is_none() })
+    }
+
+    /// What a first [`Self::read`] would want. It blocks, and writes nothing.
+    pub fn preview(mut self) -> Preview {
+        self.load_records();
+        self.read_files(&mut |_| false);
+        Preview { wanted: self.choose(), has_unread_file: self.has_unread_file(), warnings: self.take_warnings() }
+    }
+
+    fn load_records(&mut self) {
+        self.current = self.found.iter().filter_map(|pod| self.records.load(&pod.uid)).collect();
+        for manifest in self.current.iter().filter(|manifest| manifest.node == self.node) {
+            let file = ManifestFile { hash: None, manifest: Some(manifest.clone()) };
+            self.files.insert(PathBuf::from(&manifest.file), file);
+        }
+    }
+
+    fn has_unread_file(&self) -> bool {
+        self.error.is_some() || self.files.values().any(|file| file.manifest.is_none())
     }
 
     /// Lines for the log.
@@ -116,7 +139,9 @@ impl Source {
     fn choose(&mut self) -> Vec<Manifest> {
         let mut candidates: Vec<_> = self.files.values().filter_map(|file| file.manifest.as_ref()).collect();
         let is_in_use = |it: &Manifest| self.current.iter().any(|used| used.file == it.file && used.is_named_as(it));
-        candidates.sort_by_key(|manifest| !is_in_use(manifest));
+        let is_mirrored =
+            |it: &Manifest| self.adoptable(it).is_some_and(|(likeness, _)| likeness == Likeness::Mirrored);
+        candidates.sort_by_key(|manifest| !is_in_use(manifest) && !is_mirrored(manifest));
         let mut chosen: Vec<Manifest> = Vec::new();
         for manifest in candidates {
             match chosen.iter().find(|first| first.is_named_as(manifest)) {
@@ -137,20 +162,21 @@ impl Source {
         if let Some(same) = self.current.iter().rfind(|used| used.digest == manifest.digest) {
             return Manifest { file: manifest.file.clone(), ..same.clone() };
         }
-        // A kubelet's UID cannot be worked out from the file. But a file that is older than the pod is what it was made from.
-        let changed_at = directory::changed_at(Path::new(&manifest.file));
-        let adopted = self.found.iter().rfind(|pod| {
-            pod.is_running
-                && manifest.is_named(&pod.namespace, &pod.name)
-                && !self.current.iter().any(|used| used.uid == pod.uid)
-                && changed_at.is_some_and(|changed_at| Some(changed_at) <= pod.seen)
-        });
-        Manifest { uid: adopted.map_or(&manifest.digest, |pod| &pod.uid).clone(), ..manifest.clone() }
+        let adopted = self.adoptable(manifest).map(|(_, pod)| &pod.uid);
+        Manifest { uid: adopted.unwrap_or(&manifest.digest).clone(), ..manifest.clone() }
+    }
+
+    /// The pod that a kubelet made from this file.
+    fn adoptable(&self, manifest: &Manifest) -> Option<(Likeness, &FoundStaticPod)> {
+        let is_kubelets = |pod: &FoundStaticPod| pod.is_running && !self.current.iter().any(|used| used.uid == pod.uid);
+        let named = self.found.iter().filter(|pod| is_kubelets(pod) && manifest.is_named(&pod.namespace, &pod.name));
+        let (likeness, pod) = named.map(|pod| (likeness(manifest, pod), pod)).max_by_key(|(likeness, _)| *likeness)?;
+        (likeness >= Likeness::Untouched).then_some((likeness, pod))
     }
 
     /// Returns the pods that were found and are to be stopped.
     fn give_up_found(&mut self, wanted: &[Manifest]) -> Vec<WholePod> {
-        let has_unread_file = self.error.is_some() || self.files.values().any(|file| file.manifest.is_none());
+        let has_unread_file = self.has_unread_file();
         let mut left_over = Vec::new();
         for pod in std::mem::take(&mut self.found) {
             let successor = wanted.iter().find(|manifest| manifest.is_named(&pod.namespace, &pod.name));

@@ -19,6 +19,7 @@ mod projected;
 mod removal;
 mod source;
 mod subpath;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -29,3 +30,4 @@ pub use self::measured::{MeasuredVolume, measured_volumes};
 pub use self::pod_volumes::{PodVolumes, tear_down};
 pub use self::source::unsupported;
 pub use self::token::TokenCache;
+pub use self::survey::unusable_claims;

@@ -26,6 +26,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 pub use self::details::container_details;
+pub use self::sandbox::unsupported;
 pub use self::sizes::recover_with_sizes;
 use crate::cluster::PodObjects;
 use crate::dependencies::Dependencies;

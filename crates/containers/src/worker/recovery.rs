@@ -128,7 +128,8 @@ mod tests {
         let hash = container_hash(pod.container(0));
         let run = ContainerRun { id: "one".into(), sandbox_id: "s".into(), hash, ..ContainerRun::default() };
         let sandbox = cri::PodSandbox { id: "s".into(), state: state.into(), ..Default::default() };
-        Some(FoundPod { sandbox, ips: vec![[10, 0, 0, 2].into()], runs: [("a".into(), vec![run])].into() })
+        let (ips, runs) = (vec![[10, 0, 0, 2].into()], [("a".into(), vec![run])].into());
+        Some(FoundPod { sandbox, ips, runs, mirror_spec: None })
     }
 
     fn recover(pod: &WholePod, found: Option<FoundPod>) -> PodState {

@@ -49,6 +49,7 @@ fn running(uid: &str, hours: i64) -> FoundStaticPod {
         is_running: true,
         seen: Some(Timestamp::now() + SignedDuration::from_hours(hours)),
         spec: json!({"containers": [{"name": "main"}]}),
+        ..FoundStaticPod::default()
     }
 }
 
@@ -132,6 +133,52 @@ fn a_kubelets_pod_keeps_its_uid_for_as_long_as_its_file_says_the_same() {
     host.write("a", &manifest("a", "", "args: [new]"));
     let set = read(&mut host.source(&found));
     assert!(wanted(&set) != ["kubelets"] && left_over(&set) == ["kubelets"]);
+}
+
+/// As the API server stores `manifest("a", "", "resources: {limits: {cpu: 0.5}}")`.
+fn mirrored(hours: i64) -> FoundStaticPod {
+    let size = json!({"cpu": "500m"});
+    let main = json!({
+        "name": "main", "image": "present:1", "imagePullPolicy": "IfNotPresent", "resources": {"limits": size, "requests": size},
+        "terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File",
+    });
+    let spec = json!({
+        "containers": [main], "dnsPolicy": "ClusterFirst", "enableServiceLinks": true, "nodeName": "node", "priority": 0,
+        "restartPolicy": "Always", "schedulerName": "default-scheduler", "securityContext": {},
+        "terminationGracePeriodSeconds": 30,
+    });
+    FoundStaticPod { mirror_spec: Some(spec), containers: vec!["main".to_owned()], ..running("kubelets", hours) }
+}
+
+#[test]
+fn the_mirror_tells_a_touched_file_from_an_edited_one() {
+    let sized = |more| format!("resources: {{limits: {{cpu: 0.5}}}}\n    {more}");
+    for (text, hours, is_kept) in [
+        (manifest("a", "", &sized("")), -1, true),
+        (manifest("a", "hostPID: false", &sized("args: []")), -1, true),
+        (manifest("a", "", "resources: {limits: {cpu: 0.6}}"), -1, false),
+        (manifest("a", "", ""), -1, false),
+        (manifest("a", "", &sized("securityContext: {runAsUser: 0}")), -1, false),
+        (manifest("a", "enableServiceLinks: false", &sized("")), -1, false),
+        // The file is older than the pod, so admission has changed the mirror.
+        (manifest("a", "", ""), 1, true),
+        // But these are no work of admission.
+        (manifest("a", "", &sized("args: [new]")), 1, false),
+        (manifest("a", "", &sized("")).replace("name: main", "name: other"), 1, false),
+        (manifest("a", "", &sized("")).replace("metadata:", "metadata:\n  labels: {new: label}"), 1, false),
+    ] {
+        let set = read(&mut Host::with(&[("a", &text)]).source(&[mirrored(hours)]));
+        assert_eq!((wanted(&set) == ["kubelets"], set.left_over.is_empty()), (is_kept, is_kept), "{hours}: {text}");
+    }
+}
+
+#[test]
+fn of_two_files_the_one_that_the_kubelet_ran_is_adopted_and_a_preview_writes_nothing() {
+    let host =
+        Host::with(&[("a", &manifest("a", "", "")), ("b", &manifest("a", "", "resources: {limits: {cpu: 0.5}}"))]);
+    let preview = host.source(&[mirrored(1)]).preview();
+    assert!(preview.wanted[0].uid == "kubelets" && preview.wanted[0].file.ends_with("/b"));
+    assert!(!host.0.path().join("static-pods").exists());
 }
 
 #[test]
