@@ -10,7 +10,6 @@ mod missing;
 mod records;
 mod source;
 mod spec;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod validation;
@@ -23,8 +22,8 @@ use tokio::sync::mpsc;
 
 use self::changes::Changes;
 use self::missing::MissingPath;
-use self::source::Source;
-pub use self::survey::survey;
+pub use self::found::{FoundStaticPod, static_pods_in};
+pub use self::source::{Preview, Source};
 use crate::files;
 use crate::inventory::Inventory;
 use crate::pod::WholePod;

@@ -1,6 +1,7 @@
 //! Taking a kubelet's place: which of the pods that it left running could be carried on as they are.
 
 mod bound_pods;
+mod from_files;
 mod managers;
 mod pod;
 #[cfg(test)]
@@ -11,10 +12,9 @@ use nodeling_model::text::{counted, some_of};
 
 use self::bound_pods::BoundPods;
 pub use self::managers::{kubelet_has_run, remove_manager_states};
-pub use self::pod::problems;
 use crate::dependencies::Dependencies;
+use crate::files;
 use crate::inventory::Inventory;
-use crate::{files, static_pods};
 
 /// Each line names its pod, the cause and the fix.
 #[derive(Debug, Default)]
@@ -66,7 +66,7 @@ pub async fn survey(
         }
     }
     let (root, of_static_pods) =
-        (dependencies.paths.root.clone(), static_pods::survey(&dependencies.settings, node, inventory));
+        (dependencies.paths.root.clone(), from_files::survey(&dependencies.settings, node, inventory));
     let read_files = files::blocking(move || {
         of_static_pods(&mut survey);
         survey.obstacles.extend(managers::pinned(&root));

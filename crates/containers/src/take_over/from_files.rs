@@ -2,10 +2,10 @@
 
 use nodeling_agent::settings::ContainerSettings;
 
-use super::found::{FoundStaticPod, static_pods_in};
-use super::source::{Preview, Source};
+use super::Survey;
+use super::pod::problems;
 use crate::inventory::Inventory;
-use crate::take_over::{Survey, problems};
+use crate::static_pods::{FoundStaticPod, Preview, Source, static_pods_in};
 
 /// The function that it returns blocks, and writes nothing.
 pub fn survey(settings: &ContainerSettings, node: &str, inventory: &Inventory) -> impl FnOnce(&mut Survey) + use<> {
