@@ -123,6 +123,14 @@ impl PodRuntime for HostRuntime {
         either!(self as runtime, handle: HostPod => runtime.rejection(handle))
     }
 
+    fn allocate_devices(&self, handle: &HostPod) -> Poll<Result<Vec<String>, String>> {
+        either!(self as runtime, handle: HostPod => runtime.allocate_devices(handle))
+    }
+
+    fn abandon(&self, handle: &HostPod) {
+        either!(self as runtime, handle: HostPod => runtime.abandon(handle));
+    }
+
     fn allocated(&self, handle: &HostPod) -> Option<ContainerResources> {
         either!(self as runtime, handle: HostPod => runtime.allocated(handle))
     }

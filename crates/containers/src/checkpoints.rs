@@ -140,7 +140,7 @@ fn parse(bytes: &[u8]) -> io::Result<Content> {
 }
 
 /// A kubelet does not start on half a file.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
+pub fn replace(path: &Path, text: &str) -> io::Result<()> {
     let partial = path.with_extension("partial");
     let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
     file.write_all(text.as_bytes())?;

@@ -82,6 +82,7 @@ async fn remove_orphan(shared: &Shared, uid: &str) {
     let (dependencies, mut retry) = (&shared.dependencies, Retry::default());
     let attempt = || async {
         garbage::stop_orphan(&dependencies.cri, uid).await?;
+        shared.devices.release(uid);
         shared.cgroups.remove_pod(uid).await?;
         garbage::remove_pod(dependencies, uid).await
     };

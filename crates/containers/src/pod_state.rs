@@ -25,6 +25,8 @@ pub struct PodState {
     /// The steady time at which its containers are killed, once the pod is being stopped.
     pub kill_at: Option<Duration>,
     pub stopping_sandbox: bool,
+    /// It will never start: it was rejected, or had ended before it was admitted.
+    pub is_abandoned: bool,
     pub resize: Option<Box<Resize>>,
     pub probe_counts: ProbeCounts,
 }
@@ -76,6 +78,7 @@ impl Default for PodState {
             containers: Vec::new(),
             kill_at: None,
             stopping_sandbox: false,
+            is_abandoned: false,
             resize: None,
             probe_counts: ProbeCounts::default(),
         }

@@ -134,12 +134,14 @@ impl PodRuntime for CriRuntime {
     }
 
     fn pods_listed(&mut self) {
-        if self.inventory.take().is_some() {
+        if let Some(orphans) = self.inventory.take() {
             self.shared.cgroups.all_pods_adopted();
             self.relisting.abort();
             self.shared.tasks.spawn(housekeeping::run(self.shared.clone()));
             let pods = self.shared.pods.all();
-            self.keep_sizes_of(|uid| pods.iter().any(|view| view.pod.borrow().metadata().uid == uid));
+            let is_listed = |uid: &str| pods.iter().any(|view| view.pod.borrow().metadata().uid == uid);
+            self.keep_sizes_of(is_listed);
+            self.shared.devices.pods_listed(&is_listed, &|uid| orphans.contains_key(uid));
         }
     }
 
@@ -154,6 +156,7 @@ impl PodRuntime for CriRuntime {
         if state.ready_sandbox().is_some() {
             self.shared.cgroups.adopt_pod(&pod.trimmed);
         }
+        self.shared.devices.adopt(&pod, &|index| state.containers[index].running().is_some());
         let worker = PodWorker::new(self.shared.clone(), pod, state);
         let (changes, state) = (worker.changes(), PodState::default());
         let mut handle = CriPod {
@@ -188,6 +191,7 @@ impl PodRuntime for CriRuntime {
     fn remove(&mut self, handle: CriPod) {
         let pod = handle.worker.pod();
         self.keep_sizes_of(|uid| uid != pod.metadata().uid);
+        handle.worker.give_up_devices();
         self.shared.tasks.spawn(handle.worker.remove());
     }
 
@@ -197,6 +201,14 @@ impl PodRuntime for CriRuntime {
 
     fn rejection(&self, handle: &CriPod) -> Option<(&'static str, String)> {
         config::rejection(&self.shared.dependencies, &self.shared.status.borrow(), &handle.worker.pod())
+    }
+
+    fn allocate_devices(&self, handle: &CriPod) -> Poll<Result<Vec<String>, String>> {
+        handle.worker.allocate_devices()
+    }
+
+    fn abandon(&self, handle: &CriPod) {
+        handle.worker.abandon();
     }
 
     fn allocated(&self, handle: &CriPod) -> Option<ContainerResources> {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use futures_util::FutureExt;
 use nodeling_agent::agent::Agent;
 use nodeling_agent::apiserver::Api;
 use nodeling_agent::apiserver::credentials::Credentials;
@@ -21,6 +22,7 @@ use crate::api::{CriBackend, StatusOf};
 use crate::cgroups::{self, Cgroups};
 use crate::checkpoints::Checkpoints;
 use crate::dependencies::Dependencies;
+use crate::devices::DeviceManager;
 use crate::eviction::{self, Exchange};
 use crate::files::Paths;
 use crate::host::HostFacts;
@@ -30,7 +32,7 @@ use crate::pod::WholePod;
 use crate::runtime::CriRuntime;
 use crate::shared::Shared;
 use crate::take_over::{self, Survey};
-use crate::{cri, image_gc, logs, runtime_status, static_pods};
+use crate::{cri, image_gc, logs, pod_resources, runtime_status, static_pods};
 
 /// Each hung mount holds one.
 const MAX_FILE_THREADS: usize = 512;
@@ -116,6 +118,8 @@ impl Containers {
         self.shared.tasks.spawn(async move { image_gc::run(&shared).await });
         let shared = self.shared.clone();
         self.shared.tasks.spawn(async move { runtime_status::follow(&shared.dependencies, &shared.status).await });
+        self.shared.tasks.spawn(self.shared.devices.clone().serve_registration().boxed());
+        self.shared.tasks.spawn(pod_resources::serve(self.shared.clone()).boxed());
         let inventory = std::mem::take(&mut *self.inventory.lock().unwrap_or_else(PoisonError::into_inner));
         CriRuntime::new(self.shared.clone(), inventory, self.evictions.clone(), self.keep_thread.clone())
     }
@@ -165,7 +169,9 @@ pub(crate) async fn read_runtime(settings: ContainerSettings) -> Result<(Shared,
         Error::runtime(format!("cannot list the pods of the container runtime at {socket}: {error}; see its log"))
     })?;
     let dependencies = Arc::new(dependencies);
+    let status = watch::Sender::new(status);
     let shared = Shared {
+        devices: DeviceManager::read(&dependencies.settings.device_plugins_dir, status.clone()).await,
         cgroups: Arc::new(Cgroups::new(dependencies.clone())),
         images: ImageManager::new(dependencies.clone(), providers),
         image_records: Default::default(),
@@ -174,7 +180,7 @@ pub(crate) async fn read_runtime(settings: ContainerSettings) -> Result<(Shared,
         checkpoints: Checkpoints::read(&dependencies.settings.root_dir),
         dependencies,
         tasks: Handle::current(),
-        status: watch::Sender::new(status),
+        status,
         relists: Default::default(),
         usage: Default::default(),
         owners: Default::default(),

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use crate::cgroups::Cgroups;
 use crate::checkpoints::Checkpoints;
 use crate::dependencies::Dependencies;
+use crate::devices::DeviceManager;
 use crate::images::{ImageManager, ImageRecords};
 use crate::log_files::{OpenLogs, Watcher};
 use crate::owners::Owners;
@@ -31,5 +32,6 @@ pub struct Shared {
     pub usage: Usage,
     pub owners: Owners,
     pub checkpoints: Checkpoints,
+    pub devices: Arc<DeviceManager>,
     pub pods: Registry,
 }

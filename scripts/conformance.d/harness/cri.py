@@ -86,18 +86,23 @@ class CriError(Failure):
     pass
 
 
+def call(socket: str, method: str, request: Message, authority: str = "localhost") -> Fields:
+    """`method` is a path, such as `/runtime.v1.RuntimeService/Version`."""
+    body = encode(request)
+    curl = subprocess.run(
+        ["curl", "--disable", "--silent", "--show-error", "--http2-prior-knowledge", "--unix-socket", socket,
+         "--noproxy", "*", "--max-time", str(PATIENCE_SECONDS), "--header", "content-type: application/grpc",
+         "--header", "te: trailers", "--header", f"host: {authority}", "--dump-header", "/dev/stderr", "--data-binary", "@-",
+         f"http://localhost{method}"],
+        input=b"\0" + len(body).to_bytes(4, "big") + body, capture_output=True, check=False)
+    if not curl.stdout:
+        raise CriError(f"{method.rpartition('/')[2]}: {' '.join(curl.stderr.decode().split())}")
+    return Fields(curl.stdout[5:])
+
+
 class Cri:
     def call(self, method: str, request: Message, service: str = "RuntimeService") -> Fields:
-        body = encode(request)
-        curl = subprocess.run(
-            ["curl", "--disable", "--silent", "--show-error", "--http2-prior-knowledge", "--unix-socket", SOCKET,
-             "--noproxy", "*", "--max-time", str(PATIENCE_SECONDS), "--header", "content-type: application/grpc",
-             "--header", "te: trailers", "--dump-header", "/dev/stderr", "--data-binary", "@-",
-             f"http://localhost/runtime.v1.{service}/{method}"],
-            input=b"\0" + len(body).to_bytes(4, "big") + body, capture_output=True, check=False)
-        if not curl.stdout:
-            raise CriError(f"{method}: {' '.join(curl.stderr.decode().split())}")
-        return Fields(curl.stdout[5:])
+        return call(SOCKET, f"/runtime.v1.{service}/{method}", request)
 
     def pull(self, image: str) -> None:
         self.call("PullImage", {1: {1: image}}, "ImageService")

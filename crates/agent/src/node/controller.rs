@@ -83,7 +83,8 @@ impl NodeState {
             return NodeStep::Taints { uid, patch: change.patch(node), change };
         }
         let (runtime, first) = (self.runtime.as_deref(), present.report_due.is_none());
-        let report = StatusUpdate { config, node, conditions: &conditions, runtime, first };
+        let runtime_reported = present.runtime_reported.as_deref();
+        let report = StatusUpdate { config, node, conditions: &conditions, runtime, runtime_reported, first };
         let due = present.report_due.map_or(self.is_host(), |due| now.steady >= due)
             || present.runtime_reported != self.runtime;
         if let Some(patch) = report.patch(due, now.wall_seconds()) {
@@ -98,7 +99,8 @@ impl NodeState {
     fn creation(&self, now: Moment) -> NodeStep {
         let (config, conditions) = (&self.config, self.condition_inputs().conditions());
         let (node, runtime) = (&Node::default(), self.runtime.as_deref());
-        let report = StatusUpdate { config, node, conditions: &conditions, runtime, first: true };
+        let report =
+            StatusUpdate { config, node, conditions: &conditions, runtime, runtime_reported: None, first: true };
         NodeStep::Create(report.new_node(now.wall_seconds()), self.with_start(report.events(), true))
     }
 

@@ -31,6 +31,8 @@ pub struct StatusUpdate<'a> {
     pub node: &'a Node,
     pub conditions: &'a [Condition],
     pub runtime: Option<&'a RuntimeStatus>,
+    /// What this Node was last told of the runtime.
+    pub runtime_reported: Option<&'a RuntimeStatus>,
     /// Nothing has been reported to this Node since the agent started.
     pub first: bool,
 }
@@ -42,6 +44,10 @@ impl StatusUpdate<'_> {
         let mut object = node::describe(&config.machine, &config.policy, &config.allocation);
         object["metadata"]["annotations"][node::APPLIED_ANNOTATION] = json!(LastApplied::wanted(config).to_text());
         object["status"]["nodeInfo"] = json!(self.node_info());
+        for (name, [all, healthy]) in self.devices() {
+            object["status"]["capacity"][name] = json!(all);
+            object["status"]["allocatable"][name] = json!(healthy);
+        }
         self.complete(&mut object["status"], now);
         object
     }
@@ -117,7 +123,22 @@ impl StatusUpdate<'_> {
             .extend(capacity.iter().filter(|(name, _)| *name != STORAGE).map(|(name, sum)| (name.clone(), *sum)));
         capacity.extend(self.config.allocation.capacity());
         allocatable.extend(self.config.allocation.allocatable());
+        for (name, [all, healthy]) in self.devices() {
+            capacity.insert(name.clone(), all);
+            allocatable.insert(name.clone(), healthy);
+        }
         (difference(&current.capacity, capacity), difference(&current.allocatable, allocatable))
+    }
+
+    /// The capacity and allocatable of device plugins' resources. One whose plugin has gone for good is zeroed once, and
+    /// is then free for a setting or another writer.
+    fn devices(&self) -> impl Iterator<Item = (&String, [Quantity; 2])> {
+        self.runtime.into_iter().flat_map(|runtime| &runtime.devices).filter_map(|(name, count)| {
+            let is_free = self.runtime_reported.is_some_and(|reported| reported.devices.get(name) == Some(&None))
+                || self.config.policy.sizing.extended.contains_key(name);
+            let counts = count.map(|count| [count.all, count.healthy]).or((!is_free).then_some([0, 0]))?;
+            Some((name, counts.map(|count| Quantity::count(count.into()))))
+        })
     }
 
     fn addresses(&self) -> Option<Vec<NodeAddress>> {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use nodeling_model::moment::Moment;
-use nodeling_model::node::{Node, NodeImage, RuntimeHandler, RuntimeStatus};
+use nodeling_model::node::{DeviceCount, Node, NodeImage, RuntimeHandler, RuntimeStatus};
 use nodeling_model::policy::{NodePolicy, RuntimeKind};
+use nodeling_model::quantity::Quantity;
 use nodeling_model::signal::Sample;
 use serde_json::{Value, json};
 
@@ -206,4 +207,31 @@ fn a_node_with_real_containers_is_a_kubelet_s_to_all_but_its_own_host() {
         state.observe_node(node.clone(), true);
         assert_eq!(state.conflict().is_some(), is_refused, "{runtime:?} on {machine_id}");
     }
+}
+
+#[test]
+fn a_plugin_s_devices_override_other_counts_and_are_zeroed_once_when_it_has_gone() {
+    let mut policy = NodePolicy::default();
+    policy.sizing.extended.insert("a.io/set".to_owned(), Quantity::count(9));
+    let offering = |count| {
+        let devices = ["a.io/gpu", "a.io/set"].map(|name| (name.to_owned(), count)).into();
+        Some(std::sync::Arc::new(RuntimeStatus { devices, ..Default::default() }))
+    };
+    let counts = |node: &Value, name: &str| ["capacity", "allocatable"].map(|list| node["status"][list][name].clone());
+    let mut state = state(NodeKind::Host, policy);
+    state.runtime = offering(Some(DeviceCount { all: 3, healthy: 2 }));
+    let mut node = begin_creation(&mut state);
+    assert_eq!([counts(&node, "a.io/gpu"), counts(&node, "a.io/set")], [["3", "2"]; 2]);
+    node["status"]["capacity"]["a.io/patched"] = json!("5");
+    state.created(stored(&node, 10), Duration::ZERO);
+
+    state.runtime = offering(None);
+    let NodeStep::Status { patch, .. } = step(&mut state, 1.0) else { panic!("no report") };
+    assert_eq!([counts(&patch, "a.io/gpu"), counts(&patch, "a.io/set")], [["0"; 2], ["9"; 2]]);
+    assert_eq!(counts(&patch, "a.io/patched"), [Value::Null, json!("5")]);
+
+    node["status"]["capacity"]["a.io/gpu"] = json!("7");
+    state.reported(stored(&node, 11), Duration::ZERO);
+    let NodeStep::Status { patch, .. } = step(&mut state, 2.0) else { panic!("no report") };
+    assert_eq!(counts(&patch, "a.io/gpu"), [Value::Null, json!("7")]);
 }

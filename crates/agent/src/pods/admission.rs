@@ -1,5 +1,6 @@
 //! What becomes of a pod that is new to the node: it is admitted, waits or is rejected.
 
+use std::task::Poll;
 use std::time::Duration;
 
 use nodeling_model::event::Event;
@@ -25,7 +26,12 @@ pub struct Rules<'a> {
 enum Decision {
     Admit,
     Retry,
-    Reject { reason: String, message: String },
+    /// Until the runtime wakes the agent.
+    Wait,
+    Reject {
+        reason: String,
+        message: String,
+    },
 }
 
 /// Takes the oldest first, as a kubelet does after a restart. True if any pod was due.
@@ -84,7 +90,7 @@ impl<R: PodRuntime> Admitter<'_, R> {
         }
         let decision = self.decide(pods, index, &pending);
         let record = &mut pods[index];
-        record.status.dirty = true;
+        record.status.dirty |= !matches!(decision, Decision::Wait);
         record.state = match decision {
             Decision::Admit => {
                 self.requested.add(&record.summary.requests);
@@ -95,7 +101,9 @@ impl<R: PodRuntime> Admitter<'_, R> {
                 pending.retry_at = Some(self.now.steady + RETRY_DELAY);
                 PodState::PendingAdmission(pending)
             }
+            Decision::Wait => PodState::PendingAdmission(pending),
             Decision::Reject { reason, message } => {
+                self.runtime.abandon(&record.handle);
                 self.events.push(Event::warning(record.summary.involved_object(), &reason, &message));
                 if record.is_static() {
                     // It gets no mirror, and there may be no API server to take the Event.
@@ -119,6 +127,18 @@ impl<R: PodRuntime> Admitter<'_, R> {
         }
         let pod = &pending.pod;
         let mut rejections = admission(pod, &pods[index].summary.requests, self.rules.node, &self.requested);
+        // In the kubelet's order, devices come after pressure and before the other checks.
+        if !matches!(rejections.first(), Some(Rejection::Pressure(_))) {
+            match self.runtime.allocate_devices(&pods[index].handle) {
+                Poll::Pending => return Decision::Wait,
+                Poll::Ready(Err(message)) => return reject("UnexpectedAdmissionError", &message),
+                // The Node's count of them may lag behind their plugin's.
+                Poll::Ready(Ok(supplied)) => {
+                    rejections
+                        .retain(|it| !matches!(it, Rejection::OutOf(short) if supplied.contains(&short.resource)));
+                }
+            }
+        }
         if pod.is_critical() && !rejections.is_empty() {
             // A critical pod is never rejected for lack of resources, which preemption can free.
             let shortfalls: Vec<_> = rejections.extract_if(.., |it| matches!(it, Rejection::OutOf(_))).collect();

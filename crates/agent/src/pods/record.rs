@@ -149,6 +149,10 @@ impl<R: PodRuntime> PodRecord<R> {
         match &self.state {
             PodState::Admitted => {}
             PodState::PendingAdmission(pending) => return pending.retry_at.filter(|at| *at > now.steady),
+            PodState::Terminal => {
+                runtime.abandon(&self.handle);
+                return None;
+            }
             _ => return None,
         }
         let mut changed = self.run_actions(runtime, context);

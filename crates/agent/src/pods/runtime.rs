@@ -62,6 +62,15 @@ pub trait PodRuntime {
         None
     }
 
+    /// Gets a new pod its devices, and gives the resources that device plugins have supplied, or else the message with
+    /// which the pod is rejected. It is asked again at each sync until it is ready.
+    fn allocate_devices(&self, _handle: &Self::Handle) -> Poll<Result<Vec<String>, String>> {
+        Poll::Ready(Ok(Vec::new()))
+    }
+
+    /// The pod will never start here, so what was set aside for it is free. It may come again.
+    fn abandon(&self, _handle: &Self::Handle) {}
+
     /// The size at which the pod runs, which a later spec does not change. `None` before the pod is admitted, and from a
     /// runtime that resizes nothing: such a pod holds whatever its spec asks for.
     fn allocated(&self, _handle: &Self::Handle) -> Option<ContainerResources> {

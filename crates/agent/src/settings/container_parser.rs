@@ -34,6 +34,7 @@ impl SettingsParser<'_> {
             root_dir: absolute(&settings.root_dir),
             pod_logs_dir: self.value(Key::PodLogsDir, logs_dir),
             container_logs_dir: defaults.container_logs_dir,
+            device_plugins_dir: defaults.device_plugins_dir,
             cgroup_driver: self.optional(Key::CgroupDriver, cgroup_driver).unwrap_or(defaults.cgroup_driver),
             cgroup_root: self.optional(Key::CgroupRoot, cgroup).unwrap_or(defaults.cgroup_root),
             cgroups_per_qos: settings.kubelet.cgroups_per_qos,

@@ -21,6 +21,8 @@ pub struct ContainerSettings {
     pub root_dir: PathBuf,
     pub pod_logs_dir: PathBuf,
     pub container_logs_dir: PathBuf,
+    /// Plugins are built with this path, so it does not follow the root directory.
+    pub device_plugins_dir: PathBuf,
     pub cgroup_driver: CgroupDriver,
     /// Under which `kubepods` lies.
     pub cgroup_root: String,
@@ -103,6 +105,7 @@ impl Default for ContainerSettings {
             root_dir: "/var/lib/kubelet".into(),
             pod_logs_dir: "/var/log/pods".into(),
             container_logs_dir: "/var/log/containers".into(),
+            device_plugins_dir: "/var/lib/kubelet/device-plugins".into(),
             cgroup_driver: CgroupDriver::Cgroupfs,
             cgroup_root: "/".to_owned(),
             cgroups_per_qos: true,

@@ -83,6 +83,7 @@ pub async fn container(
         devices: Vec::new(),
         labels: labels::of_container(pod, container),
         annotations: labels::container_annotations(pod, container, restart_count),
+        cdi_devices: Vec::new(),
         log_path: format!("{}/{restart_count}.log", container.name),
         stdin: container.stdin == Some(true),
         stdin_once: container.stdin_once == Some(true),

@@ -1,4 +1,4 @@
-//! One gRPC call with one answer.
+//! gRPC calls with one request.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use http::uri::PathAndQuery;
 use prost::Message;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::transport::Channel;
-use tonic::{Code, Status};
+use tonic::{Code, Request, Status, Streaming};
 
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 /// A pod's grace period can be longer than gRPC can express.
@@ -88,9 +88,31 @@ pub fn unary<Q: Message, R: Message + Default>(
     request: &Q,
     timeout: Option<Duration>,
 ) -> impl Future<Output = Result<R, Error>> + Send + use<Q, R> {
-    exchange(channel.clone(), path, request.encode_to_vec(), timeout).map(|response| {
-        R::decode(response?).map_err(|error| Error::new(Code::Internal, format!("unreadable response: {error}")))
-    })
+    exchange(channel.clone(), path, request.encode_to_vec(), timeout).map(|response| decode(response?))
+}
+
+/// Calls a method that answers many times, and gives each answer to `receive` until the server ends the call.
+pub async fn server_streaming<Q: Message, R: Message + Default>(
+    channel: &Channel,
+    path: &'static str,
+    request: &Q,
+    mut receive: impl FnMut(R),
+) -> Result<(), Error> {
+    let mut answers = begin(channel.clone(), path, Request::new(request.encode_to_vec())).await?;
+    while let Some(answer) = answers.message().await? {
+        receive(decode(answer)?);
+    }
+    Ok(())
+}
+
+fn decode<R: Message + Default>(answer: Bytes) -> Result<R, Error> {
+    R::decode(answer).map_err(|error| Error::new(Code::Internal, format!("unreadable response: {error}")))
+}
+
+async fn begin(channel: Channel, path: &'static str, request: Request<Vec<u8>>) -> Result<Streaming<Bytes>, Error> {
+    let mut grpc = tonic::client::Grpc::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
+    grpc.ready().await.map_err(|error| Error::transport(&error))?;
+    Ok(grpc.server_streaming(request, PathAndQuery::from_static(path), Encoded).await?.into_inner())
 }
 
 /// Works on encoded messages, so that the program holds one copy of tonic's client and not one for each call.
@@ -102,13 +124,15 @@ fn exchange(
 ) -> BoxFuture<'static, Result<Bytes, Error>> {
     let timeout = timeout.map(|timeout| timeout.min(MAX_TIMEOUT));
     let call = async move {
-        let mut request = tonic::Request::new(request);
+        let mut request = Request::new(request);
         if let Some(timeout) = timeout {
             request.set_timeout(timeout);
         }
-        let mut grpc = tonic::client::Grpc::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
-        grpc.ready().await.map_err(|error| Error::transport(&error))?;
-        Ok(grpc.unary(request, PathAndQuery::from_static(path), Encoded).await?.into_inner())
+        let mut answers = begin(channel, path, request).await?;
+        let answer = answers.message().await?.ok_or_else(|| Error::new(Code::Internal, "no response"))?;
+        // They hold the status.
+        answers.trailers().await?;
+        Ok(answer)
     };
     // tonic's own timer covers neither connecting nor the response's body.
     Box::pin(async move {

@@ -104,8 +104,9 @@ messages! {
         1 metadata: Option<ContainerMetadata>, 2 image: Option<ImageSpec>, 3 command: Vec<String>, 4 args: Vec<String>,
         5 working_dir: String, 6 envs: Vec<KeyValue>, 7 mounts: Vec<Mount>, 8 devices: Vec<Device>, 9 labels: Map,
         10 annotations: Map, 11 log_path: String, 12 stdin: bool, 13 stdin_once: bool, 14 tty: bool,
-        15 linux: Option<LinuxContainerConfig>,
+        15 linux: Option<LinuxContainerConfig>, 17 cdi_devices: Vec<CdiDevice>,
     }
+    CdiDevice { 1 name: String, }
     ContainerMetadata { 1 name: String, 2 attempt: u32, }
     #[prost(skip_debug)]
     KeyValue { 1 key: String, 2 value: String, }

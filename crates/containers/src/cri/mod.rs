@@ -10,5 +10,7 @@ mod socket;
 mod tests;
 
 pub use self::client::Client;
-pub use self::grpc::{Error, unary};
+pub use self::grpc::{Error, server_streaming, unary};
 pub use self::messages::*;
+pub(crate) use self::schema::{message, messages};
+pub use self::socket::channel;

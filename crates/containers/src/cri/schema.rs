@@ -56,5 +56,5 @@ macro_rules! enumerations {
 }
 
 pub(super) use enumerations;
-pub(super) use message;
-pub(super) use messages;
+pub(crate) use message;
+pub(crate) use messages;

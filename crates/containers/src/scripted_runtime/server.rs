@@ -71,6 +71,7 @@ impl ScriptedRuntime {
             root_dir: path("root"),
             pod_logs_dir: path("pod-logs"),
             container_logs_dir: path("container-logs"),
+            device_plugins_dir: path("device-plugins"),
             resolv_conf: None,
             // So that no test changes the cgroups of whoever runs it.
             cgroups_per_qos: false,

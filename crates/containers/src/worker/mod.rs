@@ -6,6 +6,7 @@
 
 mod cgroup;
 mod details;
+mod devices;
 mod monitor;
 mod recovery;
 mod resize;
@@ -53,6 +54,7 @@ pub struct PodWorker {
     resumed: AtomicBool,
     /// Its containers and logs go as soon as it has stopped.
     evicted: AtomicBool,
+    device_admission: Mutex<devices::Admission>,
 }
 
 /// What a pod's containers are made from.
@@ -74,6 +76,7 @@ impl PodWorker {
             stopping: CancellationToken::new(),
             inputs: Mutex::default(),
             evicted: AtomicBool::new(false),
+            device_admission: Mutex::default(),
         });
         worker.shared.pods.add(worker.view());
         worker

@@ -146,6 +146,7 @@ impl PodWorker {
         let image = ImageRequest { pod, index, sandbox: &sandbox, objects: &inputs.objects };
         let image_ref = self.unless_abandoned(next, self.shared.images.ensure(&image)).await?;
         let image_ref = image_ref.map_err(|failure| Failure::Waiting(failure.waiting, Some(failure.retry_after)))?;
+        let devices = self.unless_abandoned(next, self.prepare_devices(pod, index)).await?.map_err(bad_config)?;
         let (pod_ips, target) = {
             let state = self.state.borrow();
             (self.pod_ips(&state), pod.target_of(index).map(|target| state.containers[target].current.clone()))
@@ -163,7 +164,8 @@ impl PodWorker {
             objects: &inputs.objects,
             volumes: &inputs.volumes,
         };
-        let config = config::container(dependencies, &request).await.map_err(bad_config)?;
+        let mut config = config::container(dependencies, &request).await.map_err(bad_config)?;
+        devices.add_to(&mut config);
         self.record_actuated(pod, index, pod.size(index)).await;
         let created = dependencies.cri.create_container(&next.sandbox.id, config, &sandbox).await;
         created.map_err(|error| self.failed(next, CREATE_ERROR, error.message()))

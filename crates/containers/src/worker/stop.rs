@@ -157,6 +157,7 @@ impl PodWorker {
             self.failed_to_kill(&error);
             retry.pause().await;
         }
+        self.shared.devices.release(uid);
         self.release_inputs().await;
         while config::check_names(&pod).is_ok()
             && let Err(error) = volumes::tear_down(dependencies, uid).await

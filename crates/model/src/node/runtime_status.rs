@@ -1,5 +1,7 @@
 //! What a real container runtime says about itself.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -18,6 +20,14 @@ pub struct RuntimeStatus {
     pub supplemental_groups_policy: Option<bool>,
     /// The largest first, and no more than the Node is to list.
     pub images: Vec<NodeImage>,
+    /// What device plugins offer, by resource. `None` for one whose plugin is no longer expected back.
+    pub devices: BTreeMap<String, Option<DeviceCount>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DeviceCount {
+    pub all: u32,
+    pub healthy: u32,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
