@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use crate::cluster::Cluster;
 use crate::cri;
+use crate::csi::{Drivers, VolumesInUse};
 use crate::files::Paths;
 use crate::host::HostFacts;
 use crate::recorder::Recorder;
@@ -21,7 +22,17 @@ pub struct Dependencies {
     pub cri: cri::Client,
     pub cluster: Cluster,
     pub node: watch::Sender<Arc<NodeFacts>>,
+    /// `None` unless the Node exists and is ours.
+    pub claimed_node: watch::Sender<Option<ClaimedNode>>,
     pub recorder: Recorder,
+    pub csi_drivers: Drivers,
+    pub volumes_in_use: VolumesInUse,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ClaimedNode {
+    pub name: String,
+    pub uid: String,
 }
 
 /// What pods can be told about their node.

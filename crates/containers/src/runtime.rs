@@ -22,6 +22,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
 
 use crate::cgroups::{NodeSize, enforce_allocatable};
+use crate::dependencies::ClaimedNode;
 use crate::eviction::{Exchange, LimitWatch};
 use crate::inventory::Inventory;
 use crate::pod::WholePod;
@@ -125,6 +126,14 @@ impl PodRuntime for CriRuntime {
                 facts.pod_cidrs = pod_cidrs;
             }
             true
+        });
+        self.shared.dependencies.claimed_node.send_if_modified(|claimed| {
+            let uid = node.map(|node| &node.metadata.uid);
+            let has_changed = claimed.as_ref().map(|claimed| &claimed.uid) != uid;
+            if has_changed {
+                *claimed = uid.map(|uid| ClaimedNode { name: config.machine.name.to_string(), uid: uid.clone() });
+            }
+            has_changed
         });
         if resized {
             self.size.send_replace(Some(NodeSize::of(config)));

@@ -32,7 +32,7 @@ use crate::pod::WholePod;
 use crate::runtime::CriRuntime;
 use crate::shared::Shared;
 use crate::take_over::{self, Survey};
-use crate::{cri, image_gc, logs, pod_resources, runtime_status, static_pods};
+use crate::{cri, csi, image_gc, logs, plugins, pod_resources, runtime_status, static_pods};
 
 /// Each hung mount holds one.
 const MAX_FILE_THREADS: usize = 512;
@@ -120,6 +120,10 @@ impl Containers {
         self.shared.tasks.spawn(async move { runtime_status::follow(&shared.dependencies, &shared.status).await });
         self.shared.tasks.spawn(self.shared.devices.clone().serve_registration().boxed());
         self.shared.tasks.spawn(pod_resources::serve(self.shared.clone()).boxed());
+        let dependencies = &self.shared.dependencies;
+        let csi = csi::Registrar::new(dependencies.clone(), self.shared.tasks.clone());
+        self.shared.tasks.spawn(csi.clone().follow_node());
+        self.shared.tasks.spawn(plugins::run(dependencies.paths.root.clone(), vec![("CSIPlugin", Arc::new(csi))]));
         let inventory = std::mem::take(&mut *self.inventory.lock().unwrap_or_else(PoisonError::into_inner));
         CriRuntime::new(self.shared.clone(), inventory, self.evictions.clone(), self.keep_thread.clone())
     }
@@ -154,7 +158,10 @@ pub(crate) async fn read_runtime(settings: ContainerSettings) -> Result<(Shared,
         cri: cri::Client::new(&settings),
         cluster: Default::default(),
         node: Default::default(),
+        claimed_node: Default::default(),
         recorder: Default::default(),
+        csi_drivers: Default::default(),
+        volumes_in_use: Default::default(),
         settings,
     };
     let status = runtime_status::read(&dependencies).await.map_err(Error::runtime)?;

@@ -72,6 +72,11 @@ impl Cluster {
         api.ok_or_else(|| ObjectError::Unavailable("there is no connection to the API server yet".to_owned()))
     }
 
+    /// Waits for a connection, and holds a place on it for one watch.
+    pub async fn api_for_watch(&self) -> Arc<Api> {
+        self.connections.wait_for_watch().await
+    }
+
     /// Starts watching all that the pod names.
     pub fn objects_of(&self, pod: &WholePod) -> PodObjects {
         let objects = PodObjects {

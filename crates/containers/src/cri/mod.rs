@@ -12,5 +12,5 @@ mod tests;
 pub use self::client::Client;
 pub use self::grpc::{Error, server_streaming, unary};
 pub use self::messages::*;
-pub(crate) use self::schema::{message, messages};
+pub(crate) use self::schema::{enumerations, message, messages};
 pub use self::socket::channel;

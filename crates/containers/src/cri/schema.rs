@@ -55,6 +55,6 @@ macro_rules! enumerations {
     };
 }
 
-pub(super) use enumerations;
+pub(crate) use enumerations;
 pub(crate) use message;
 pub(crate) use messages;

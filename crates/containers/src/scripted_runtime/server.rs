@@ -94,7 +94,10 @@ impl ScriptedRuntime {
             cri: Client::new(&self.settings),
             cluster: Default::default(),
             node: Default::default(),
+            claimed_node: Default::default(),
             recorder: Default::default(),
+            csi_drivers: Default::default(),
+            volumes_in_use: Default::default(),
         })
     }
 
