@@ -14,6 +14,7 @@ use crate::csi::{Drivers, VolumesInUse};
 use crate::files::Paths;
 use crate::host::HostFacts;
 use crate::recorder::Recorder;
+use crate::volumes::CsiVolumes;
 
 pub struct Dependencies {
     pub settings: ContainerSettings,
@@ -26,6 +27,7 @@ pub struct Dependencies {
     pub claimed_node: watch::Sender<Option<ClaimedNode>>,
     pub recorder: Recorder,
     pub csi_drivers: Drivers,
+    pub csi_volumes: CsiVolumes,
     pub volumes_in_use: VolumesInUse,
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use nodeling_model::pod::PodMeta;
@@ -43,7 +44,7 @@ pub async fn stop_orphan(client: &cri::Client, uid: &str) -> Result<(), cri::Err
 }
 
 /// Removes a pod that has stopped: its containers, sandboxes, volumes, directory and logs.
-pub async fn remove_pod(dependencies: &Dependencies, uid: &str) -> Result<(), Error> {
+pub async fn remove_pod(dependencies: &Arc<Dependencies>, uid: &str) -> Result<(), Error> {
     let client = &dependencies.cri;
     let containers = client.list_containers(Some(uid)).await?;
     let mut doomed: Vec<PathBuf> =
@@ -54,7 +55,7 @@ pub async fn remove_pod(dependencies: &Dependencies, uid: &str) -> Result<(), Er
     for sandbox in client.list_pod_sandboxes(Some(uid)).await? {
         unless_gone(client.remove_pod_sandbox(&sandbox.id).await)?;
     }
-    if !is_file_name(uid) {
+    if !volumes::is_file_name(uid) {
         return Ok(());
     }
     volumes::tear_down(dependencies, uid).await?;
@@ -127,10 +128,6 @@ fn log_link(dependencies: &Dependencies, labels: &BTreeMap<String, String>, id: 
     let pod = PodMeta { name, namespace, ..PodMeta::default() };
     let link = dependencies.paths.log_link(&pod, label(labels, labels::CONTAINER_NAME), id);
     if link.parent() == Some(&dependencies.paths.container_logs) { Some(link) } else { None }
-}
-
-fn is_file_name(name: &str) -> bool {
-    Path::new(name).file_name().is_some_and(|last| last == name)
 }
 
 /// Empty if there is no such directory.

@@ -124,6 +124,7 @@ impl Containers {
         let csi = csi::Registrar::new(dependencies.clone(), self.shared.tasks.clone());
         self.shared.tasks.spawn(csi.clone().follow_node());
         self.shared.tasks.spawn(plugins::run(dependencies.paths.root.clone(), vec![("CSIPlugin", Arc::new(csi))]));
+        self.shared.tasks.spawn(Box::pin(crate::volumes::recover_csi(self.shared.dependencies.clone())));
         let inventory = std::mem::take(&mut *self.inventory.lock().unwrap_or_else(PoisonError::into_inner));
         CriRuntime::new(self.shared.clone(), inventory, self.evictions.clone(), self.keep_thread.clone())
     }
@@ -162,6 +163,7 @@ pub(crate) async fn read_runtime(settings: ContainerSettings) -> Result<(Shared,
         recorder: Default::default(),
         csi_drivers: Default::default(),
         volumes_in_use: Default::default(),
+        csi_volumes: Default::default(),
         settings,
     };
     let status = runtime_status::read(&dependencies).await.map_err(Error::runtime)?;

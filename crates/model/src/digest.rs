@@ -8,6 +8,11 @@ fn first_bits(text: &str) -> u128 {
     digest(&SHA256, text.as_bytes()).as_ref().iter().take(16).fold(0, |bits, byte| bits << 8 | u128::from(*byte))
 }
 
+/// 64 hexadecimal digits.
+pub fn sha256_of(text: &str) -> String {
+    digest(&SHA256, text.as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 pub fn number_of(text: &str) -> u32 {
     first_bits(text) as u32
 }

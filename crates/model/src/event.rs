@@ -1,9 +1,10 @@
-//! Something worth recording about a Node or a pod.
+//! Something worth recording about a Node, a pod or a claim.
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum InvolvedObject {
     Node,
     Pod { namespace: String, name: String, uid: String },
+    Claim { namespace: String, name: String, uid: String },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -118,6 +118,9 @@ class CsiDriver:
         return [each for each in list(self._calls) if (each["method"] == method if method else each["method"] not in QUERIES)
                 and handle in (None, each.get("volume_id"))]
 
+    def forget_calls(self) -> None:
+        self._calls.clear()
+
     def wait_call(self, method: str, handle: str | None = None, count: int = 1) -> Object:
         """The call that comes at this place, counting from 1. It may not have ended."""
         return self._run.wait_for(f"a call of {method}", lambda: self.calls(method, handle)[count - 1:])[0]

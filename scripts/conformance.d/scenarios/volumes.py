@@ -393,8 +393,8 @@ refuses("another node's local volume is refused", on_node("other"),
         f"NodeAffinity check {FOR_VOLUME} no matching NodeSelectorTerms", {})
 refuses("a local volume without its directory is refused", on_node(NODE) | {"local": {"path": f"{HOST_DIR}/none"}},
         f'NewMounter initialization {FOR_VOLUME} path "{HOST_DIR}/none" does not exist', {})
-refuses("a claim of a kind that is not built is named", {"csi": {"driver": "example.test", "volumeHandle": "1"}},
-        f"SetUp {FOR_VOLUME} nodeling does not support the PersistentVolume's spec.csi", {"only": "nodeling"})
+refuses("a claim of a kind that is not built is named", {"fc": {"wwids": ["1"]}},
+        f"SetUp {FOR_VOLUME} nodeling does not support the PersistentVolume's spec.fc", {"only": "nodeling"})
 
 
 # The kubelet's Events count how often it happened to look.

@@ -112,6 +112,12 @@ impl QueuedEvent {
                 });
                 (namespace.as_str(), name.as_str(), pod)
             }
+            InvolvedObject::Claim { namespace, name, uid } => {
+                let claim = json!({
+                    "apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": uid,
+                });
+                (namespace.as_str(), name.as_str(), claim)
+            }
         };
         let stem = name.get(..LONGEST_STEM).unwrap_or(name).trim_end_matches(['.', '-']);
         let name = format!("{stem}.{:x}", self.series.serial);

@@ -56,6 +56,7 @@ pub async fn container(
     let variables = environment.into_variables();
 
     let mut mounts = request.volumes.mounts(pod, index, &variables).await?;
+    let devices = request.volumes.devices(container)?;
     let image = dependencies.cri.image_status(image_ref).await.map_err(|error| error.message().to_owned())?;
     let image_user = ImageUser::of(image);
     let mut security_context =
@@ -80,7 +81,7 @@ pub async fn container(
         working_dir: container.working_dir.clone().unwrap_or_default(),
         envs: variables.into_iter().map(|(key, value)| cri::KeyValue { key, value }).collect(),
         mounts,
-        devices: Vec::new(),
+        devices,
         labels: labels::of_container(pod, container),
         annotations: labels::container_annotations(pod, container, restart_count),
         cdi_devices: Vec::new(),

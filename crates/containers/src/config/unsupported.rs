@@ -68,7 +68,6 @@ fn container_fields(pod: &WholePod, index: usize) -> Vec<String> {
         ("resources.claims", container.resources.as_ref().is_some_and(|resources| is_set(resources.claims.as_deref()))),
         ("env[].valueFrom.fileKeyRef", sources.any(|source| source.file_key_ref.is_some())),
         ("lifecycle.stopSignal", container.lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.stop_signal.is_some())),
-        ("volumeDevices", is_set(container.volume_devices.as_deref())),
     ];
     let known = asked.iter().filter(|(_, asked)| *asked).map(|(field, _)| format!("{path}{field}"));
     known.chain(pod.unknown_fields.iter().filter(|field| field.starts_with(&path)).cloned()).collect()
@@ -100,7 +99,6 @@ mod tests {
                 "containers[1].env[].valueFrom.fileKeyRef",
             ),
             ("lifecycle: {stopSignal: SIGUSR1}", "", "containers[1].lifecycle.stopSignal"),
-            ("volumeDevices: [{name: v, devicePath: /dev/a}]", "", "containers[1].volumeDevices"),
             // From releases after 1.34.
             ("livenessProbe: {grpc: {port: 1, mode: TLS}}", "", "containers[1].livenessProbe.grpc.mode"),
             (

@@ -88,6 +88,7 @@ impl ScriptedRuntime {
 
     pub fn dependencies(&self) -> Arc<Dependencies> {
         Arc::new(Dependencies {
+            csi_volumes: Default::default(),
             host: Default::default(),
             settings: self.settings.clone(),
             paths: Paths::new(&self.settings),

@@ -3,8 +3,10 @@
 use nodeling_agent::stats::Body;
 use nodeling_agent::stats::prometheus::Metric;
 
+use crate::registry::PodView;
 use crate::shared::Shared;
 use crate::usage::disk::VolumeDisk;
+use crate::volumes;
 
 const NODE_NAME: Metric = Metric::gauge("kubelet_node_name", "Always 1, with the node's name.");
 const PODS: Metric = Metric::gauge("kubelet_running_pods", "Pods whose sandbox runs.");
@@ -43,9 +45,12 @@ pub async fn render(shared: &Shared) -> Body {
     }
     // Pods can share a claim.
     let mut claims: Vec<(String, String, VolumeDisk)> = Vec::new();
-    for view in &with_claims {
+    let ask = |view: &PodView| volumes::csi_usage(&shared.dependencies, &view.pod.borrow().metadata().uid);
+    let answers: Vec<_> = with_claims.iter().map(ask).collect();
+    for (view, of_drivers) in with_claims.iter().zip(answers) {
         let namespace = view.pod.borrow().metadata().namespace.clone();
-        for mut volume in shared.usage.disks.volumes(&shared.dependencies, view).await {
+        let measured = shared.usage.disks.volumes(&shared.dependencies, view).await;
+        for mut volume in measured.into_iter().chain(of_drivers.await) {
             if let Some(name) = volume.claim.take()
                 && !claims.iter().any(|known| known.0 == namespace && known.1 == name)
             {

@@ -55,6 +55,17 @@ pub async fn disk_usage(shared: &Shared, pods: &[PodView], max_age: Duration) ->
     shared.usage.disks.usage(&shared.dependencies, pods, max_age).await
 }
 
+/// With what CSI drivers say of their volumes. Eviction has no use for that, and must not wait for a driver.
+async fn disk_usage_with_csi(shared: &Shared, pods: &[PodView]) -> Vec<PodDisk> {
+    let ask = |view: &PodView| crate::volumes::csi_usage(&shared.dependencies, &view.pod.borrow().metadata().uid);
+    let answers: Vec<_> = pods.iter().map(ask).collect();
+    let mut disks = disk_usage(shared, pods, Duration::MAX).await;
+    for (disk, answer) in disks.iter_mut().zip(answers) {
+        disk.volumes.extend(answer.await);
+    }
+    disks
+}
+
 async fn storage(shared: &Shared) -> io::Result<Storage> {
     let failed = |why: String| io::Error::other(format!("failed to get imageFs stats: {why}"));
     let info = tokio::time::timeout(RUNTIME_PATIENCE, shared.dependencies.cri.image_fs_info()).await;
@@ -71,7 +82,7 @@ async fn storage(shared: &Shared) -> io::Result<Storage> {
 
     let mut pods = shared.pods.all();
     pods.retain(|view| view.state.borrow().ready_sandbox().is_some());
-    let disks = disk_usage(shared, &pods, Duration::MAX).await;
+    let disks = disk_usage_with_csi(shared, &pods).await;
     let uids = pods.iter().map(|view| view.pod.borrow().metadata().uid.clone());
     let pods: HashMap<String, PodDisk> = uids.zip(disks).collect();
     Ok(Storage { runtime: RuntimeStats { image_fs: of_images.clone(), container_fs: of_images }, image_fs, pods })

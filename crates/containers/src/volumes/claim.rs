@@ -10,9 +10,10 @@ use nodeling_model::pod::{NodeTerms, PodMeta};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::csi::CsiSource;
 use super::failure::{Cause, Failure, api_message};
 use super::host_path::HostPath;
-use super::layout::{PRIVATE, create_parents};
+use super::layout::{PRIVATE, create_parents, is_file_name};
 use super::nfs::Share;
 
 const PROTECTION_FINALIZER: &str = "kubernetes.io/pvc-protection";
@@ -24,6 +25,8 @@ pub struct Claim {
     pub read_only: bool,
     /// A generic ephemeral volume's claim must belong to the pod.
     pub ephemeral: bool,
+    /// Whether a container names it in `volumeDevices`.
+    pub block: bool,
 }
 
 /// What a claim is bound to. It cannot change while a pod uses it, so it is kept on disk for outages.
@@ -41,6 +44,8 @@ pub struct Binding {
 pub enum PersistentSource {
     HostPath(HostPath),
     Local { path: String, options: Vec<String> },
+    LocalDevice { path: String },
+    Csi(Box<CsiSource>),
     Nfs(Share),
 }
 
@@ -94,6 +99,8 @@ struct Spec {
     mount_options: Vec<String>,
     host_path: Option<HostPath>,
     local: Option<Local>,
+    csi: Option<CsiSource>,
+    access_modes: Vec<String>,
     nfs: Option<Share>,
     #[serde(flatten)]
     others: BTreeMap<String, serde_json::Value>,
@@ -139,9 +146,12 @@ impl Claim {
             .await
             .map_err(|why| processing(format!("failed to fetch PV {bound} from API server: {why}")))?;
         found.check_claimed_by(&claim.metadata.uid).map_err(processing)?;
-        match found.spec.volume_mode.as_deref() {
-            None | Some("Filesystem") => Ok(found),
-            Some(mode) => Err(format!("volume {volume} has volumeMode {mode}, but is specified in volumeMounts")),
+        match (found.spec.volume_mode.as_deref().unwrap_or("Filesystem"), self.block) {
+            ("Filesystem", false) | ("Block", true) => Ok(found),
+            (mode, block) => {
+                let field = if block { "volumeDevices" } else { "volumeMounts" };
+                Err(format!("volume {volume} has volumeMode {mode}, but is specified in {field}"))
+            }
         }
     }
 }
@@ -177,13 +187,21 @@ impl Object {
     pub async fn binding(self, api: &Api, node_name: &str) -> Result<Binding, Failure> {
         let Self { metadata: Metadata { name, annotations, .. }, spec, .. } = self;
         let failure = |step, why: &str| Cause::ApiServer.failure(why).in_step(step, &name);
-        if Path::new(&name).file_name() != Some(name.as_ref()) {
+        if !is_file_name(&name) {
             return Err(failure("SetUp", "the name is not a plain file name"));
         }
         let options = match annotations.get(MOUNT_OPTIONS_ANNOTATION) {
             Some(list) => list.split(',').filter(|option| !option.is_empty()).map(str::to_owned).collect(),
-            None => spec.mount_options,
+            None => spec.mount_options.clone(),
         };
+        let block = spec.volume_mode.as_deref() == Some("Block");
+        // As under the kubelet, a CSI volume takes no options from the annotation.
+        let csi = spec.csi.map(|csi| CsiSource {
+            access_modes: spec.access_modes,
+            mount_options: spec.mount_options,
+            block,
+            ..csi
+        });
         let source = match (spec.host_path, spec.local) {
             (Some(_), _) if !options.is_empty() => {
                 return Err(failure(
@@ -191,6 +209,9 @@ impl Object {
                     "mount options are not supported for this volume type",
                 ));
             }
+            (_, Some(Local { path })) if block => PersistentSource::LocalDevice { path },
+            _ if let Some(csi) = csi => PersistentSource::Csi(csi.into()),
+            (Some(_), _) if block => return Err(failure("SetUp", "a hostPath volume cannot have volumeMode Block")),
             (Some(host_path), _) => PersistentSource::HostPath(host_path),
             (_, Some(Local { path })) => PersistentSource::Local { path, options },
             _ if let Some(share) = spec.nfs => PersistentSource::Nfs(Share { options, ..share }),
@@ -232,7 +253,7 @@ mod tests {
         let node = json!({"metadata": {"labels": {"zone": "a"}}});
         let api = ScriptedServer::replying([bound, volume, node].map(Reply::Json)).api;
         let pod = PodMeta { name: "p".into(), namespace: "ns".into(), uid: "p1".into(), ..PodMeta::default() };
-        let claim = Claim { name: "c".to_owned(), read_only: false, ephemeral };
+        let claim = Claim { name: "c".to_owned(), read_only: false, ephemeral, block: false };
         claim.persistent_volume(&api, &pod, "v").await?.binding(&api, "n").await.map_err(|failure| failure.message)
     }
 
@@ -266,7 +287,7 @@ mod tests {
             ("", host, true, "PVC ns/c was not created for pod ns/p (pod is not owner)"),
             ("", "volumeMode: Block", false, "volume v has volumeMode Block, but is specified in volumeMounts"),
             ("", "hostPath: {path: /d}, mountOptions: [ro]", false, "not supported for this volume type"),
-            ("", "csi: {driver: d}", false, "nodeling does not support the PersistentVolume's spec.csi"),
+            ("", "cinder: {volumeID: i}", false, "nodeling does not support the PersistentVolume's spec.cinder"),
             ("", &local_in("b"), false, "NodeAffinity check failed for volume \"pv\" : no matching NodeSelectorTerms"),
         ];
         for (claim, volume, ephemeral, expected) in cases {

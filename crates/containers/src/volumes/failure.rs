@@ -21,7 +21,7 @@ pub struct Failure {
 /// What has to change. The order is that of how long a retry can wait, longest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
-    /// The pod or an object, which a watch tells us of.
+    /// The pod or an object, which a watch tells us of; or a CSI driver, which is called at the kubelet's pace.
     Watched,
     ApiServer,
     Host,
@@ -36,7 +36,21 @@ impl Cause {
 impl Failure {
     /// Gives it the words of the kubelet's Event for that step, such as `SetUp`.
     pub fn in_step(self, step: &str, volume: &str) -> Self {
-        self.cause.failure(format!("MountVolume.{step} failed for volume \"{volume}\" : {}", self.message))
+        self.in_operation(&format!("MountVolume.{step} failed"), volume)
+    }
+
+    /// `outcome` is in the kubelet's words, such as `MapVolume.SetUpDevice failed`.
+    pub fn in_operation(self, outcome: &str, volume: &str) -> Self {
+        self.cause.failure(format!("{outcome} for volume \"{volume}\" : {}", self.message))
+    }
+
+    /// Its Event's, which follows from the operation that failed.
+    pub fn reason(&self) -> &'static str {
+        match self.message.split('.').next() {
+            Some("MapVolume") => "FailedMapVolume",
+            Some("NodeExpandVolume") => "VolumeResizeFailed",
+            _ => "FailedMount",
+        }
     }
 
     /// As the kubelet lists several errors. `None` if there are none.

@@ -18,12 +18,21 @@ pub enum Plugin {
     DownwardApi,
     Projected,
     Local,
+    Csi,
     Nfs,
 }
 
 impl Plugin {
-    pub const ALL: [Self; 7] =
-        [Self::EmptyDir, Self::ConfigMap, Self::Secret, Self::DownwardApi, Self::Projected, Self::Local, Self::Nfs];
+    pub const ALL: [Self; 8] = [
+        Self::EmptyDir,
+        Self::ConfigMap,
+        Self::Secret,
+        Self::DownwardApi,
+        Self::Projected,
+        Self::Local,
+        Self::Csi,
+        Self::Nfs,
+    ];
 
     pub fn directory_name(self) -> &'static str {
         match self {
@@ -33,6 +42,7 @@ impl Plugin {
             Self::DownwardApi => "kubernetes.io~downward-api",
             Self::Projected => "kubernetes.io~projected",
             Self::Local => "kubernetes.io~local-volume",
+            Self::Csi => "kubernetes.io~csi",
             Self::Nfs => "kubernetes.io~nfs",
         }
     }
@@ -48,6 +58,15 @@ impl PodDirectory {
 
     pub fn volume(&self, plugin: Plugin, name: &str) -> PathBuf {
         self.volumes().join(plugin.directory_name()).join(name)
+    }
+
+    /// Holds a link for each volume in block mode.
+    pub fn devices(&self, plugin: Plugin) -> PathBuf {
+        self.0.join("volumeDevices").join(plugin.directory_name())
+    }
+
+    pub fn device(&self, plugin: Plugin, name: &str) -> PathBuf {
+        self.devices(plugin).join(name)
     }
 
     pub fn ready_files(&self) -> PathBuf {
@@ -72,6 +91,26 @@ impl PodDirectory {
     /// `place` is the mount's among the container's `volumeMounts`.
     pub fn subpath(&self, volume: &str, container: &str, place: usize) -> PathBuf {
         self.subpaths().join(volume).join(container).join(place.to_string())
+    }
+}
+
+/// Whether joining it to a directory leads to an entry of that directory.
+pub fn is_file_name(name: &str) -> bool {
+    Path::new(name).file_name().is_some_and(|last| last == name)
+}
+
+pub fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// None for what is missing, a file or a link.
+pub fn children(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    match directory.symlink_metadata() {
+        Ok(status) if status.is_dir() => fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect(),
+        Err(error) if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Err(failed("stat", directory, error))
+        }
+        _ => Ok(Vec::new()),
     }
 }
 

@@ -19,13 +19,13 @@ pub struct MeasuredVolume {
     pub is_share: bool,
 }
 
-/// As under the kubelet, a hostPath has no statistics. It blocks.
+/// As under the kubelet, a hostPath has no statistics. A CSI volume's come from its driver. It blocks.
 pub fn measured_volumes(pod: &WholePod, directory: &Path) -> Vec<MeasuredVolume> {
     let directory = PodDirectory(directory.to_owned());
     let volumes = pod.spec.volumes.iter().flatten().enumerate().filter_map(|(place, volume)| {
         let name = &volume.name;
         let (path, claim, is_ephemeral) = match Source::of(pod, place, volume).ok()? {
-            Source::HostPath(_) => return None,
+            Source::HostPath(_) | Source::Csi(_) => return None,
             Source::Nfs { .. } => (directory.volume(Plugin::Nfs, name), None, false),
             Source::EmptyDir(source) => {
                 (directory.volume(Plugin::EmptyDir, name), None, source.medium.unwrap_or_default().is_empty())
@@ -34,7 +34,11 @@ pub fn measured_volumes(pod: &WholePod, directory: &Path) -> Vec<MeasuredVolume>
                 (directory.volume(source.plugin, name), None, source.plugin == Plugin::ConfigMap)
             }
             Source::Claim(claim) => match Binding::load(&directory.bindings().join(name))? {
-                Binding { source: PersistentSource::HostPath(_), .. } => return None,
+                Binding {
+                    source:
+                        PersistentSource::HostPath(_) | PersistentSource::LocalDevice { .. } | PersistentSource::Csi(_),
+                    ..
+                } => return None,
                 Binding { source: PersistentSource::Nfs(_), volume_name, .. } => {
                     (directory.volume(Plugin::Nfs, &volume_name), Some(claim.name), false)
                 }

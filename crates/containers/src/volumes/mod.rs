@@ -4,7 +4,9 @@
 //! and `removal` undoes it all.
 
 mod atomic_writer;
+mod block;
 mod claim;
+mod csi;
 mod empty_dir;
 mod failure;
 mod host_path;
@@ -14,6 +16,7 @@ mod measured;
 mod mounts;
 mod nfs;
 mod ownership;
+mod persistent;
 mod pod_volumes;
 mod projected;
 mod removal;
@@ -25,7 +28,9 @@ mod tests;
 mod token;
 mod worker;
 
+pub use self::csi::{NodeVolumes as CsiVolumes, recover as recover_csi, usage as csi_usage};
 pub use self::host_path::has_backstep;
+pub use self::layout::is_file_name;
 pub use self::measured::{MeasuredVolume, measured_volumes};
 pub use self::pod_volumes::{PodVolumes, tear_down};
 pub use self::source::unsupported;

@@ -21,6 +21,8 @@ pub struct MountedVolume {
     pub name: String,
     pub path: PathBuf,
     pub read_only: bool,
+    /// In block mode, where `path` leads to a device.
+    pub is_device: bool,
     /// Whether the runtime may give its files the container's SELinux label.
     pub relabel: bool,
     /// A group that the pod's containers are to be in.

@@ -15,9 +15,8 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::failure::{Cause, Failure};
-use super::layout::{PRIVATE, Plugin, PodDirectory, create_directories, failed};
+use super::layout::{PRIVATE, Plugin, PodDirectory, children, create_directories, failed};
 use super::mounts::MountedVolume;
-use super::removal::children;
 use crate::files::blocking;
 use crate::files::mount_point::is_mount_point;
 use crate::program;

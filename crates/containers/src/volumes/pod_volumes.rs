@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use k8s_openapi::api::core::v1::VolumeMount;
+use k8s_openapi::api::core::v1::{Container, VolumeMount};
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -13,7 +13,7 @@ use super::layout::PodDirectory;
 use super::mounts::{MountedVolume, runtime_mount, subpath_of};
 use super::source::{Source, is_used};
 use super::worker::{Context, VolumeWorker};
-use super::{nfs, removal, subpath};
+use super::{csi, nfs, removal, subpath};
 use crate::cluster::PodObjects;
 use crate::dependencies::Dependencies;
 use crate::files::blocking;
@@ -77,7 +77,7 @@ impl PodVolumes {
         let mut mounts = Vec::new();
         for (place, mount) in wanted.iter().enumerate() {
             let (name, container) = (&mount.name, &container.name);
-            let volume = self.0.mounted.borrow().get(name).cloned();
+            let volume = self.0.mounted.borrow().get(name).filter(|volume| !volume.is_device).cloned();
             let mut volume =
                 volume.ok_or_else(|| format!("cannot find volume {name:?} to mount into container {container:?}"))?;
             let subpath = subpath_of(mount, env)?;
@@ -93,6 +93,26 @@ impl PodVolumes {
             mounts.push(runtime_mount(mount, &volume, recursive)?);
         }
         Ok(mounts)
+    }
+
+    /// A container's `volumeDevices`. An error is the message of `CreateContainerConfigError`.
+    pub fn devices(&self, container: &Container) -> Result<Vec<cri::Device>, String> {
+        let (mounted, mut devices) = (self.0.mounted.borrow(), Vec::new());
+        for device in container.volume_devices.iter().flatten() {
+            let (name, path) = (&device.name, &device.device_path);
+            if !path.starts_with('/') {
+                return Err(format!("error DevicePath `{path}` must be an absolute path"));
+            }
+            let Some(volume) = mounted.get(name).filter(|volume| volume.is_device) else {
+                return Err(format!("cannot find volume {name:?} to pass into container {:?}", container.name));
+            };
+            devices.push(cri::Device {
+                container_path: path.clone(),
+                host_path: volume.path.to_string_lossy().into_owned(),
+                permissions: if volume.read_only { "r" } else { "mrw" }.to_owned(),
+            });
+        }
+        Ok(devices)
     }
 
     async fn supports_recursive_read_only(&self, pod: &WholePod) -> Result<bool, String> {
@@ -115,9 +135,12 @@ async fn bind_subpath(volume: &MountedVolume, subpath: String, target: &Path) ->
 }
 
 /// Unmounts and removes whatever volumes and subPaths are in a pod's directory. It needs no spec, so it serves orphans too.
-pub async fn tear_down(dependencies: &Dependencies, uid: &str) -> io::Result<()> {
+pub async fn tear_down(dependencies: &Arc<Dependencies>, uid: &str) -> io::Result<()> {
     let directory = PodDirectory(dependencies.paths.pod(uid));
     let shares = directory.clone();
     let outcome = blocking(move || removal::remove_volumes(&directory)).await;
-    outcome.and(nfs::tear_down(&shares).await)
+    let of_shares = nfs::tear_down(&shares).await;
+    // A subPath that is still mounted would keep a CSI volume's filesystem in use.
+    outcome?;
+    Box::pin(csi::tear_down(dependencies, uid)).await.and(of_shares)
 }

@@ -1,15 +1,16 @@
 //! Removing a pod's volumes, from what its directory shows.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fs, io};
 
 use rustix::mount::{UnmountFlags, unmount};
 
-use super::layout::{Plugin, PodDirectory, failed};
+use super::layout::{Plugin, PodDirectory, children, failed};
+use super::{block, csi};
 use crate::files::mount_point::is_mount_point;
 use crate::files::remove_tree;
 
-/// Removes all that it can, and gives the first error.
+/// Removes all that it can, and gives the first error. CSI volumes are left for their drivers.
 pub fn remove_volumes(pod: &PodDirectory) -> io::Result<()> {
     let mut outcome = Ok(());
     for volume in children(&pod.subpaths())? {
@@ -28,7 +29,7 @@ pub fn remove_volumes(pod: &PodDirectory) -> io::Result<()> {
             outcome = outcome.and(remove_volume(plugin, &volume));
         }
     }
-    outcome
+    outcome.and(block::remove_local_devices(pod))
 }
 
 fn remove_volume(plugin: Option<Plugin>, volume: &Path) -> io::Result<()> {
@@ -37,6 +38,7 @@ fn remove_volume(plugin: Option<Plugin>, volume: &Path) -> io::Result<()> {
         Some(Plugin::Local) => unmount_all(volume).and_then(|()| remove_if_empty()),
         // `nfs::tear_down` follows.
         Some(Plugin::Nfs) => Ok(()),
+        Some(Plugin::Csi) => csi::remove_unless_recorded(volume),
         Some(_) => unmount_all(volume).and_then(|()| remove_tree(volume)),
         // A kubelet set it up, and only its plugin knows how to let go of it without loss.
         None => remove_if_empty().map_err(|_| {
@@ -53,15 +55,6 @@ pub fn unmount_all(path: &Path) -> io::Result<()> {
         unmount(path, UnmountFlags::NOFOLLOW).map_err(|error| failed("unmount", path, error))?;
     }
     Ok(())
-}
-
-/// None for what is missing, a file or a link.
-pub fn children(directory: &Path) -> io::Result<Vec<PathBuf>> {
-    match directory.symlink_metadata() {
-        Ok(status) if status.is_dir() => fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect(),
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(failed("stat", directory, error)),
-        _ => Ok(Vec::new()),
-    }
 }
 
 #[cfg(test)]
@@ -93,7 +86,11 @@ mod tests {
 
     #[test]
     fn data_that_may_be_a_persistent_volumes_is_left_and_named() {
-        for kept in ["volumes/kubernetes.io~local-volume/pv/data", "volumes/kubernetes.io~csi/pv/vol_data.json"] {
+        for kept in [
+            "volumes/kubernetes.io~local-volume/pv/data",
+            "volumes/kubernetes.io~csi/pv/mount/data",
+            "volumes/kubernetes.io~iscsi/pv/data",
+        ] {
             let base = tempfile::tempdir().unwrap();
             let scratch = "volumes/kubernetes.io~empty-dir/v/a";
             let error = remove_volumes(&pod_with(base.path(), &[kept, scratch])).unwrap_err();

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::{
 };
 
 use super::claim::Claim;
+use super::csi::CsiSource;
 use super::host_path::HostPath;
 use super::layout::Plugin;
 use super::nfs::Share;
@@ -19,6 +20,7 @@ pub enum Source {
     Nfs { share: Share, read_only: bool },
     Projected(Projected),
     Claim(Claim),
+    Csi(Box<CsiSource>),
 }
 
 /// Files that the agent writes. A ConfigMap, Secret or downward API volume is one with a single projection.
@@ -88,12 +90,15 @@ impl Source {
                 name: source.claim_name.clone(),
                 read_only: source.read_only == Some(true),
                 ephemeral: false,
+                block: is_device(pod, &volume.name),
             }),
             Volume { ephemeral: Some(_), name, .. } => Self::Claim(Claim {
                 name: format!("{}-{name}", pod.metadata().name),
                 read_only: false,
                 ephemeral: true,
+                block: is_device(pod, name),
             }),
+            Volume { csi: Some(source), name, .. } => Self::Csi(CsiSource::inline(source, pod.metadata(), name).into()),
             _ => return Err(not_built(unsupported_field(volume))),
         })
     }
@@ -123,7 +128,6 @@ fn unsupported_field(volume: &Volume) -> &'static str {
         (".azureFile", volume.azure_file.is_some()),
         (".cephfs", volume.cephfs.is_some()),
         (".cinder", volume.cinder.is_some()),
-        (".csi", volume.csi.is_some()),
         (".fc", volume.fc.is_some()),
         (".flexVolume", volume.flex_volume.is_some()),
         (".flocker", volume.flocker.is_some()),
@@ -146,6 +150,11 @@ fn unsupported_field(volume: &Volume) -> &'static str {
 /// As under the kubelet, a volume that no container mounts is not set up.
 pub fn is_used(pod: &WholePod, volume: &str) -> bool {
     pod.containers().flat_map(|container| container.volume_mounts.iter().flatten()).any(|mount| mount.name == volume)
+        || is_device(pod, volume)
+}
+
+fn is_device(pod: &WholePod, volume: &str) -> bool {
+    pod.containers().flat_map(|container| container.volume_devices.iter().flatten()).any(|it| it.name == volume)
 }
 
 /// Names the first field that asks for a kind of volume that is not built, such as `spec.volumes[0].iscsi`.
@@ -166,7 +175,8 @@ mod tests {
             ("projected: {sources: [{}, {serviceAccountToken: {path: t}}]}", mounted, None),
             ("gitRepo: {repository: r}", "args: []", None),
             ("gitRepo: {repository: r}", mounted, Some("spec.volumes[1].gitRepo")),
-            ("csi: {driver: d}", mounted, Some("spec.volumes[1].csi")),
+            ("csi: {driver: d}", mounted, None),
+            ("cinder: {volumeID: i}", mounted, Some("spec.volumes[1].cinder")),
             ("newerKind: {}", mounted, Some("spec.volumes[1]")),
             (
                 "projected: {sources: [{secret: {name: s}}, {clusterTrustBundle: {path: p}}]}",

@@ -32,6 +32,8 @@ struct Token {
     text: String,
     renew_at: Instant,
     expires_at: Instant,
+    /// As the API server gave it. Empty for a token that was found on disk.
+    expiration_timestamp: String,
 }
 
 /// What a token says of its own life, in seconds since 1970.
@@ -70,7 +72,7 @@ impl Token {
         let renew_after = (life * 4 / 5).min(MAX_AGE).saturating_sub(MAX_JITTER.mul_f64(fastrand::f64()));
         let now = Instant::now();
         let renew_at = now + renew_after.max(MAX_JITTER).saturating_sub(age);
-        Self { text, renew_at, expires_at: now + life.saturating_sub(age) }
+        Self { text, renew_at, expires_at: now + life.saturating_sub(age), expiration_timestamp: String::new() }
     }
 }
 
@@ -84,6 +86,10 @@ impl TokenCache {
 
     pub fn renew_at(&self) -> Option<Instant> {
         self.token.as_ref().map(|token| token.renew_at)
+    }
+
+    pub fn expiration_timestamp(&self) -> Option<&str> {
+        self.token.as_ref().map(|token| token.expiration_timestamp.as_str())
     }
 
     /// Asks for a token if one is due. The old one serves until it expires.
@@ -120,8 +126,11 @@ async fn request(api: &Api, pod: &WholePod, projection: &ServiceAccountTokenProj
         status: Status,
     }
     #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
     struct Status {
         token: String,
+        #[serde(default)]
+        expiration_timestamp: String,
     }
     let metadata = pod.metadata();
     let account = path::escape(pod.spec.service_account_name.as_deref().unwrap_or_default());
@@ -137,9 +146,9 @@ async fn request(api: &Api, pod: &WholePod, projection: &ServiceAccountTokenProj
             "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": metadata.name, "uid": metadata.uid},
         },
     });
-    let Response { status: Status { token } } = api.within(TIMEOUT).create(&url, &body).await?;
+    let Response { status: Status { token, expiration_timestamp } } = api.within(TIMEOUT).create(&url, &body).await?;
     let life = Claims::of(&token).map_or(seconds(asked), |claims| claims.life());
-    Ok(Token::new(token, life, Duration::ZERO))
+    Ok(Token { expiration_timestamp, ..Token::new(token, life, Duration::ZERO) })
 }
 
 #[cfg(test)]

@@ -14,12 +14,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::atomic_writer::is_written;
-use super::claim::{Binding, Claim, PersistentSource};
+use super::csi::{self, CsiVolume};
 use super::empty_dir::{EmptyDir, Medium};
 use super::failure::{Cause, Failure, Retries};
 use super::host_path::HostPath;
 use super::layout::{Plugin, PodDirectory, create_directories};
-use super::local::LocalVolume;
 use super::mounts::{MountedVolume, MountedVolumes, nested_mount_points};
 use super::ownership::FsGroup;
 use super::projected::Tokens;
@@ -76,7 +75,11 @@ impl VolumeWorker<'_> {
     async fn attempt(&self, source: &Result<Source, String>) -> Result<(), Failure> {
         let outcome = match source {
             Err(unsupported) => Err(Cause::Watched.failure(unsupported)),
-            Ok(Source::Claim(claim)) => return self.set_up_claim(claim).await.map(|volume| self.publish(volume)),
+            Ok(Source::Claim(claim)) => return self.set_up_claim(claim).await,
+            Ok(Source::Csi(source)) => {
+                let volume = CsiVolume { source, name: &self.name, claim: None, read_only: source.read_only };
+                return csi::keep_published(self, volume, self.managed(PathBuf::new(), source.read_only)).await;
+            }
             Ok(Source::Projected(source)) => self.keep_current(source).await,
             Ok(Source::HostPath(source)) => set_up_host_path(source, &self.name).await.map(|it| self.publish(it)),
             Ok(Source::Nfs { share, read_only }) => share
@@ -93,28 +96,28 @@ impl VolumeWorker<'_> {
         outcome.map_err(|failure| failure.in_step("SetUp", &self.name))
     }
 
-    fn pod(&self) -> Arc<WholePod> {
+    pub fn pod(&self) -> Arc<WholePod> {
         self.context.pod.borrow().clone()
     }
 
-    fn publish(&self, volume: MountedVolume) {
+    pub fn publish(&self, volume: MountedVolume) {
         self.context.mounted.send_if_modified(|mounted| mounted.insert(self.name.clone(), volume).is_none());
     }
 
-    fn warn(&self, reason: &str, message: &str) {
+    pub fn warn(&self, reason: &str, message: &str) {
         self.context.dependencies.recorder.record(Event::warning(self.pod().involved_object(), reason, message));
     }
 
     /// Returns when to try again.
-    fn report(&self, retries: &mut Retries, failure: &Failure) -> Instant {
+    pub fn report(&self, retries: &mut Retries, failure: &Failure) -> Instant {
         let (report, retry_at) = retries.after(failure, Instant::now());
         if report && !self.stop.is_cancelled() {
-            self.warn("FailedMount", &failure.message);
+            self.warn(failure.reason(), &failure.message);
         }
         retry_at
     }
 
-    async fn unless_stopped<T>(&self, wait: impl Future<Output = T>) -> Result<T, Failure> {
+    pub async fn unless_stopped<T>(&self, wait: impl Future<Output = T>) -> Result<T, Failure> {
         self.stop.run_until_cancelled(wait).await.ok_or_else(|| Cause::Watched.failure("the pod has stopped"))
     }
 
@@ -122,76 +125,14 @@ impl VolumeWorker<'_> {
         EmptyDir::new(&self.context.directory, plugin, &self.name, medium, FsGroup::of(&self.pod()))
     }
 
-    fn managed(&self, path: PathBuf, read_only: bool) -> MountedVolume {
-        MountedVolume { name: self.name.clone(), path, read_only, relabel: true, group: None }
+    pub fn managed(&self, path: PathBuf, read_only: bool) -> MountedVolume {
+        MountedVolume { name: self.name.clone(), path, read_only, relabel: true, ..MountedVolume::default() }
     }
 
     async fn set_up_empty_dir(&self, medium: Medium) -> Result<MountedVolume, Failure> {
         let directory = self.empty_dir(Plugin::EmptyDir, medium);
         let path = blocking(move || directory.set_up().map(|()| directory.path)).await?;
         Ok(self.managed(path, false))
-    }
-
-    async fn set_up_claim(&self, claim: &Claim) -> Result<MountedVolume, Failure> {
-        let Binding { volume_name: name, source, group } = self.binding(claim).await?;
-        let read_only = claim.read_only;
-        let volume = match source {
-            PersistentSource::HostPath(source) => {
-                set_up_host_path(&source, &name).await.map_err(|failure| failure.in_step("SetUp", &name))?
-            }
-            PersistentSource::Nfs(share) => {
-                let _alone = self.unless_stopped(self.context.claims.lock()).await?;
-                let volume = share.set_up(&self.context.directory, &name, read_only, self.stop).await;
-                volume.map_err(|failure| failure.in_step("SetUp", &name))?
-            }
-            PersistentSource::Local { path, options } => {
-                let (directory, group) = (self.context.directory.clone(), FsGroup::of(&self.pod()));
-                let target = directory.volume(Plugin::Local, &name);
-                let volume =
-                    MountedVolume { name: name.clone(), relabel: !read_only, ..self.managed(target, read_only) };
-                let set_up = move || {
-                    Ok(LocalVolume { name: &name, path: &path, mount_options: &options, read_only, group }
-                        .set_up(&directory))
-                };
-                let _alone = self.unless_stopped(self.context.claims.lock()).await?;
-                if let Some(warning) = blocking(set_up).await?? {
-                    self.warn("AlreadyMountedVolume", &warning);
-                }
-                volume
-            }
-        };
-        Ok(MountedVolume { read_only, group, ..volume })
-    }
-
-    async fn binding(&self, claim: &Claim) -> Result<Binding, Failure> {
-        let Context { dependencies, directory, .. } = self.context;
-        let file = directory.bindings().join(&self.name);
-        let (known, file) = blocking(move || Ok((Binding::load(&file), file))).await?;
-        if let Some(binding) = known {
-            return Ok(binding);
-        }
-        let ask = async {
-            let api = dependencies.cluster.api().map_err(|error| self.unprocessed(&error.to_string()))?;
-            let volume = claim.persistent_volume(&api, self.pod().metadata(), &self.name).await;
-            volume.map_err(|why| self.unprocessed(&why))?.binding(&api, &dependencies.node().name).await
-        };
-        let binding = self.unless_stopped(ask).await??;
-        let saved = blocking(move || binding.save(&file).map(|()| binding)).await;
-        saved.map_err(|error| Failure::from(error).in_step("SetUp", &self.name))
-    }
-
-    /// The kubelet's Event for a claim that leads to no volume.
-    fn unprocessed(&self, why: &str) -> Failure {
-        let (pod, mounted) = (self.pod(), self.context.mounted.borrow());
-        let names = pod.spec.volumes.iter().flatten().map(|volume| volume.name.as_str());
-        let mut unmounted: Vec<_> = names.filter(|name| is_used(&pod, name) && !mounted.contains_key(*name)).collect();
-        unmounted.sort_unstable();
-        Cause::ApiServer.failure(format!(
-            "Unable to attach or mount volumes: unmounted volumes=[{}], unattached volumes=[], \
-             failed to process volumes=[{}]: {why}",
-            unmounted.join(" "),
-            self.name
-        ))
     }
 
     /// Goes on until `stop`. It fails only if it cannot tell what the volume holds already.
@@ -284,7 +225,7 @@ async fn take_over(source: &Projected, directory: EmptyDir) -> io::Result<Option
     Ok(found.await?.map(|texts| texts.into_iter().map(held).collect()))
 }
 
-async fn set_up_host_path(source: &HostPath, name: &str) -> Result<MountedVolume, Failure> {
+pub async fn set_up_host_path(source: &HostPath, name: &str) -> Result<MountedVolume, Failure> {
     let source = source.clone();
     let path = blocking(move || source.set_up().map(|()| source.path.into())).await?;
     Ok(MountedVolume { name: name.to_owned(), path, ..MountedVolume::default() })
