@@ -60,6 +60,10 @@ impl Operation<'_> {
         self.worker.unless_stopped(request).await?.map_err(|why| Cause::ApiServer.failure(why))
     }
 
+    pub fn republishes(&self) -> bool {
+        self.driver.requires_republish && !self.volume.source.block
+    }
+
     fn stages(&self) -> bool {
         !self.volume.source.inline && self.capabilities.has(Capability::StageUnstage)
     }

@@ -49,6 +49,7 @@ struct CsiWorker<'a> {
     /// What the containers are given, but for what only publishing tells.
     mounted: MountedVolume,
     is_set_up: bool,
+    republishes: bool,
     tokens: Tokens,
 }
 
@@ -73,7 +74,9 @@ pub fn keep_published<'a>(
         let volumes = NodeVolumes::of(&worker.context.dependencies).await;
         let volumes = volumes.map_err(|error| Failure::from(error).in_step("SetUp", name))?;
         let shared = volumes.add_user(id, &worker.pod().metadata().uid, name);
-        CsiWorker { worker, volume, shared, mounted, is_set_up: false, tokens: Tokens::new() }.run().await;
+        CsiWorker { worker, volume, shared, mounted, is_set_up: false, republishes: false, tokens: Tokens::new() }
+            .run()
+            .await;
         Ok(())
     })
 }
@@ -111,14 +114,17 @@ impl CsiWorker<'_> {
 
     /// Returns whether there is something to repeat each minute.
     async fn take_turn(&mut self) -> Result<bool, Failure> {
-        let mut tokens = std::mem::take(&mut self.tokens);
+        let (mut tokens, mut republishes) = (std::mem::take(&mut self.tokens), self.republishes);
         let outcome = match self.worker.unless_stopped(self.prepare()).await? {
             // The volume is there, and nothing is known to be due.
-            Err(_) if self.is_set_up => Ok(true),
+            Err(_) if self.is_set_up && !republishes => Ok(true),
             Err(failure) => Err(failure),
-            Ok(operation) => self.operate(&operation, &mut tokens).await,
+            Ok(operation) => {
+                republishes = operation.republishes();
+                self.operate(&operation, &mut tokens).await
+            }
         };
-        self.tokens = tokens;
+        (self.tokens, self.republishes) = (tokens, republishes);
         self.is_set_up |= outcome.is_ok();
         outcome
     }
@@ -172,7 +178,7 @@ impl CsiWorker<'_> {
 
     async fn operate(&self, operation: &Operation<'_>, tokens: &mut Tokens) -> Result<bool, Failure> {
         let mut state = self.worker.unless_stopped(self.shared.state.lock()).await?;
-        let republishes = operation.driver.requires_republish && !self.volume.source.block;
+        let republishes = operation.republishes();
         if self.is_set_up {
             if republishes {
                 operation.publish(tokens).await.map_err(|failure| self.failed(PUBLISH, failure))?;
