@@ -1,115 +1,108 @@
 """What 50 real pods cost each agent, and how soon it acts. benches/containers runs it."""
 
-import argparse
-import json
 import os
 import signal
 import statistics
-import sys
 import time
-from pathlib import Path
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
 
-from harness import (
-    Failure,
-    Host,
-    Object,
-    Run,
-    config_map,
-    container,
-    finished,
-    pod,
-    ready,
-)
-from harness.isolation import require_packages, result_on_test_host
+from floor import BarePod
+from harness import BUSYBOX, ROOT_DIR, Host, config_map, container_status
+from turns import Figures, main
+from workload import Process, Workload, cpu_a_minute
 
-PODS, ROUNDS, SETTLING_SECONDS, WINDOW_SECONDS = 50, 9, 15, 60
-SERVE = "trap 'exit 0' TERM; httpd -f -p 8080 -h /config & wait"
+T = TypeVar("T")
 
-
-def web_pod(name: str, **fields: object) -> Object:
-    return pod(container(SERVE, volumeMounts=[{"name": "config", "mountPath": "/config"}]) | fields, name=name,
-               volumes=[{"name": "config", "configMap": {"name": "config"}}], automountServiceAccountToken=True)
+PODS, BURSTS, ROUNDS = 50, 3, 9
+MEMORY, CPU, ALL_CPU = "Resident memory, MiB", "CPU, ms a minute", "The same, with containerd's"
+ONE_POD, EXIT = "One pod, from creation to Ready, s", "A container's exit to its status, s"
+BURST, EDIT = f"{PODS} pods at once to Ready, s", "A ConfigMap's edit to its volumes, s"
+# The most that each may be of the kubelet's, as a fraction.
+TARGETS = {MEMORY: (1, 6), CPU: (1, 10), ALL_CPU: (1, 6), ONE_POD: (1, 4), EXIT: (1, 4), BURST: (2, 3), EDIT: (1, 10)}
 
 
-def cpu_milliseconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) * 1000 / os.sysconf("SC_CLK_TCK")
+def timed(seconds: list[float], work: Callable[[], T]) -> T:
+    began = time.monotonic()
+    result = work()
+    seconds.append(time.monotonic() - began)
+    return result
 
 
-def resident_mebibytes(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
-
-
-def one_pod(run: Run, turn: int) -> tuple[float, float]:
-    """The seconds from its creation to Ready, and from its container's exit to the status that says so."""
-    name, began = f"one-{turn}", time.monotonic()
-    run.create(web_pod(name))
-    run.wait(ready, name)
-    to_ready = time.monotonic() - began
+def time_exit(seconds: list[float], host: Host, container: str, wait: Callable[[], None]) -> None:
+    pid = host.cri.container_info(container)["pid"]
     # Spread over the kubelet's cycle of one second.
-    time.sleep(turn / ROUNDS)
-    pid = run.host.cri.container_info(run.containers(name)[0].id)["pid"]
-    began = time.monotonic()
+    time.sleep(len(seconds) / ROUNDS)
     os.kill(pid, signal.SIGTERM)
-    run.wait(lambda seen: "terminated" in seen["status"]["containerStatuses"][0]["state"], name)
-    to_status = time.monotonic() - began
-    run.wait(finished, name)
-    run.delete(name)
-    return to_ready, to_status
+    timed(seconds, wait)
 
 
-def measure(agent: str) -> dict[str, float]:
-    """Runs inside a test host."""
-    host = Host(agent)
-    host.configure()
-    run = Run(host, "pods")
-    run.create(config_map("config", {"page": "old"}))
-    to_ready, to_status = zip(*(one_pod(run, turn) for turn in range(ROUNDS)), strict=True)
+def measure_agent(agent: str) -> Figures:
+    workload = Workload(agent)
+    host = workload.host
+    times: dict[str, list[float]] = {ONE_POD: [], EXIT: [], BURST: [], EDIT: []}
 
-    names, began = [f"web-{number}" for number in range(PODS)], time.monotonic()
-    run.create(*(web_pod(name, readinessProbe={"httpGet": {"path": "/page", "port": 8080}}) for name in names))
-    for name in names:
-        run.wait(ready, name)
-    all_ready = time.monotonic() - began
+    def one_pod(turn: int) -> None:
+        time.sleep(1 + turn / ROUNDS)
+        (uid,) = timed(times[ONE_POD], lambda: workload.start([f"one-{turn}"]))
+        container = container_status(workload.latest(uid))["containerID"].partition("//")[2]
+        time_exit(times[EXIT], host, container,
+                  lambda: workload.wait(uid, lambda seen: "terminated" in container_status(seen)["state"]))
+        workload.delete([uid])
 
-    time.sleep(SETTLING_SECONDS)
-    pids = [host.agent.pid, host.containerd.pid]
-    before = list(map(cpu_milliseconds, pids))
-    time.sleep(WINDOW_SECONDS)
-    own, runtime = ((cpu_milliseconds(pid) - earlier) * 60 / WINDOW_SECONDS for pid, earlier in zip(pids, before, strict=True))
-    memory = resident_mebibytes(host.agent.pid)
+    def edit(text: str) -> None:
+        workload.run.patch(config_map("config", {"page": text}))
+        pages = [ROOT_DIR / "pods" / uid / "volumes/kubernetes.io~configmap/config/page" for uid in uids]
+        while sum(page.read_text() == text for page in pages) < PODS / 2:
+            time.sleep(0.005)
 
-    pages = [run.pod_dir(name) / "volumes/kubernetes.io~configmap/config/page" for name in names]
-    began = time.monotonic()
-    run.patch(config_map("config", {"page": "new"}))
-    while sum(page.read_text() == "new" for page in pages) < PODS / 2:
-        time.sleep(0.005)
-    return {"Resident memory, MiB": memory, "CPU, ms a minute": own, "The same, with containerd's": own + runtime,
-            "One pod, from creation to Ready, s": statistics.median(to_ready),
-            "A container's exit to its status, s": statistics.median(to_status),
-            f"{PODS} pods at once to Ready, s": all_ready, "A ConfigMap's edit to its volumes, s": time.monotonic() - began}
+    uids: list[str] = []
+    for burst in range(BURSTS):
+        workload.delete(uids)
+        time.sleep(3)
+        names = [f"web-{burst}-{number}" for number in range(PODS)]
+        uids = timed(times[BURST], partial(workload.start, names))
+    own, runtime = cpu_a_minute(Process(host.agent.pid), Process(host.containerd.pid))
+    figures = {MEMORY: Process(host.agent.pid).resident_mebibytes(), CPU: own, ALL_CPU: own + runtime}
+    for turn in range(ROUNDS):
+        one_pod(turn)
+    timed(times[EDIT], partial(edit, "new"))
+    return figures | {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="benches/containers pods", description="Compares what 50 pods cost each agent.")
-    parser.add_argument("--agent", help=argparse.SUPPRESS)
-    parser.add_argument("--result", type=Path, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.result:
-        options.result.write_text(json.dumps(measure(options.agent)) + "\n")
-        return 0
-    require_packages()
-    kubelet, nodeling = (json.loads(result_on_test_host([sys.executable, __file__, f"--agent={agent}"]))
-                         for agent in ("kubelet", "nodeling"))
-    print(f"{'':<40}{'Kubelet':>10}{'nodeling':>10}  Ratio")
-    for name, theirs in kubelet.items():
-        print(f"{name:<40}{theirs:>10.2f}{nodeling[name]:>10.2f}  1/{theirs / nodeling[name]:.1f}")
-    return 0 if all(nodeling[name] < theirs for name, theirs in kubelet.items()) else 1
+def measure_floor() -> Figures:
+    host = Host("none")
+    host.provide(BUSYBOX)
+    times: dict[str, list[float]] = {ONE_POD: [], EXIT: [], BURST: []}
+    pods: list[BarePod] = []
+    with ThreadPoolExecutor(PODS) as threads:
+        def start_all(burst: int) -> list[BarePod]:
+            return list(threads.map(BarePod, (f"web-{burst}-{number}" for number in range(PODS))))
+        for burst in range(BURSTS):
+            list(threads.map(BarePod.remove, pods))
+            time.sleep(3)
+            pods = timed(times[BURST], partial(start_all, burst))
+    (runtime,) = cpu_a_minute(Process(host.containerd.pid))
+    for turn in range(ROUNDS):
+        time.sleep(1)
+        pod = timed(times[ONE_POD], partial(BarePod, f"one-{turn}"))
+        time_exit(times[EXIT], host, pod.container, pod.wait_for_exit)
+        pod.remove()
+    return {ALL_CPU: runtime} | {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def report(results: list[Figures]) -> bool:
+    kubelet, nodeling, floor = results
+    print(f"{'':<38}{'Kubelet':>10}{'nodeling':>10}{'Floor':>10}{'Ratio':>10}{'Target':>8}")
+    missed = [name for name, (part, whole) in TARGETS.items() if nodeling[name] * whole > kubelet[name] * part]
+    for name, (part, whole) in TARGETS.items():
+        least, ratio = f"{floor[name]:.2f}" if name in floor else "", f"1/{kubelet[name] / nodeling[name]:.2f}"
+        print(f"{name:<38}{kubelet[name]:>10.2f}{nodeling[name]:>10.2f}{least:>10}{ratio:>10}{f'{part}/{whole}':>8}"
+              f"{'  MISSED' if name in missed else ''}")
+    return not missed
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except Failure as failure:
-        print(f"error: {failure}", file=sys.stderr)
-        sys.exit(3)
+    main(["kubelet", "nodeling", "floor"], lambda turn: measure_floor() if turn == "floor" else measure_agent(turn), report)
