@@ -15,7 +15,7 @@ from .wait import Failure
 CGROUPS = Path("/sys/fs/cgroup")
 CONTROLLERS = {"cpu", "cpuset", "memory", "pids"}
 PACKAGES = {"busybox-static": "/bin/busybox", "containernetworking-plugins": "/usr/lib/cni/bridge", "curl": "curl",
-            "iptables": "iptables", "openssl": "openssl"}
+            "dbus-daemon": "dbus-daemon", "systemd": "busctl", "iptables": "iptables", "openssl": "openssl"}
 
 # Outlives a killed harness: it waits for the end of its input, and then for the cgroups to empty.
 JANITOR = """
