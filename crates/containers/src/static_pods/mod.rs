@@ -21,8 +21,8 @@ use nodeling_agent::settings::ContainerSettings;
 use tokio::sync::mpsc;
 
 use self::changes::Changes;
-use self::missing::MissingPath;
 pub use self::found::{FoundStaticPod, static_pods_in};
+use self::missing::MissingPath;
 pub use self::source::{Preview, Source};
 use crate::files;
 use crate::inventory::Inventory;

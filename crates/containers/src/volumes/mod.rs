@@ -34,5 +34,5 @@ pub use self::layout::is_file_name;
 pub use self::measured::{MeasuredVolume, measured_volumes};
 pub use self::pod_volumes::{PodVolumes, tear_down};
 pub use self::source::unsupported;
-pub use self::token::TokenCache;
 pub use self::survey::unusable_claims;
+pub use self::token::TokenCache;

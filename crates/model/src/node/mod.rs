@@ -7,8 +7,8 @@ mod system_info;
 use serde_json::{Value, json};
 
 pub use self::object::{Node, NodeAddress, NodeCondition, NodeMeta, NodeSpec, NodeStatus};
-pub use self::system_info::{NodeSystemInfo, is_nodeling_version, kubelet_version};
 pub use self::runtime_status::{DeviceCount, NodeImage, RuntimeHandler, RuntimeStatus};
+pub use self::system_info::{NodeSystemInfo, is_nodeling_version, kubelet_version};
 use crate::allocatable::Allocation;
 use crate::machine::Machine;
 use crate::names::{ARCH_LABEL, BETA_ARCH_LABEL, BETA_OS_LABEL, HOSTNAME_LABEL, Labels, OS_LABEL};
