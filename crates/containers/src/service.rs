@@ -123,7 +123,9 @@ impl Containers {
         let dependencies = &self.shared.dependencies;
         let csi = csi::Registrar::new(dependencies.clone(), self.shared.tasks.clone());
         self.shared.tasks.spawn(csi.clone().follow_node());
-        self.shared.tasks.spawn(plugins::run(dependencies.paths.root.clone(), vec![("CSIPlugin", Arc::new(csi))]));
+        let mut handlers: plugins::Handlers = vec![("CSIPlugin", Arc::new(csi))];
+        handlers.push(("DevicePlugin", Arc::new(self.shared.devices.clone())));
+        self.shared.tasks.spawn(plugins::run(dependencies.paths.root.clone(), handlers));
         self.shared.tasks.spawn(Box::pin(crate::volumes::recover_csi(self.shared.dependencies.clone())));
         let inventory = std::mem::take(&mut *self.inventory.lock().unwrap_or_else(PoisonError::into_inner));
         CriRuntime::new(self.shared.clone(), inventory, self.evictions.clone(), self.keep_thread.clone())

@@ -191,7 +191,6 @@ def borrowed(run: Run, *static: StaticPod) -> Iterator[None]:
     try:
         yield
     finally:
-        import json; Path("/work/scratch/tmp/swap/agent.log").write_text(run.host.log()); Path("/work/scratch/tmp/swap/seen.json").write_text(json.dumps(SEEN, indent=1))  # DEBUG
         run.host.kill_agent()
         for each in static:
             each.file.unlink(missing_ok=True)
@@ -224,7 +223,6 @@ UNSUPPORTED = ("/inline: nodeling does not support spec.volumes[0].flexVolume; r
 def there_and_back(run: Run) -> object:
     kept, edited = StaticPod(run, "kept"), StaticPod(run, "edited")
     seen: Object = {}
-    globals()['SEEN'] = seen  # DEBUG
     with borrowed(run, kept, edited):
         swap = Swap(run)
         agents, certificate = swap.agents, swap.agents.certificate

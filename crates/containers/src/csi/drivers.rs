@@ -8,8 +8,6 @@ use tonic::transport::Channel;
 #[derive(Clone)]
 pub struct Driver {
     pub channel: Channel,
-    /// What the driver calls this node.
-    pub node_id: String,
 }
 
 #[derive(Default)]

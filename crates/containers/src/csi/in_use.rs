@@ -70,16 +70,6 @@ impl VolumesInUse {
         self.0.send_if_modified(|state| !std::mem::replace(&mut state.is_complete, true));
     }
 
-    /// Returns once the API server lists a marked volume as in use.
-    pub async fn reported(&self, name: &str) {
-        self.until(&|state| state.is_reported(name)).await;
-    }
-
-    /// For a volume that has been reported.
-    pub fn is_attached(&self, name: &str) -> bool {
-        self.0.borrow().is_attached(name)
-    }
-
     /// Returns once a marked volume is listed both as in use and as attached.
     pub async fn attached(&self, name: &str) {
         self.until(&|state| state.is_reported(name) && state.is_attached(name)).await;

@@ -106,11 +106,11 @@ impl Registrar {
             return Err("error adding CSI driver node info: driverNodeID must not be empty".to_owned());
         }
         let topology = accessible_topology.unwrap_or_default().segments;
-        let info = NodeInfo { node_id: node_id.clone(), max_volumes: max_volumes_per_node, topology };
+        let info = NodeInfo { node_id, max_volumes: max_volumes_per_node, topology };
         may_replace(self.0.registered().get(name), &version)?;
         self.0.registered().insert(name.clone(), Registered { socket: socket.clone(), version, info });
         // Pods need not wait for the API server to hear of it.
-        self.0.dependencies.csi_drivers.set(name, Some(Driver { channel, node_id }));
+        self.0.dependencies.csi_drivers.set(name, Some(Driver { channel }));
         self.publish(name).await.map_err(|error| error.to_string())?
     }
 }

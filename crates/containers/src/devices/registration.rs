@@ -17,6 +17,7 @@ use super::manager::{DeviceManager, SOCKET_NAME};
 use super::messages::RegisterRequest;
 use super::plugin::Client;
 use crate::grpc_server::{self, Service};
+use crate::plugins::{Handler, Plugin};
 use crate::{cri, files};
 
 const VERSION: &str = "v1beta1";
@@ -65,7 +66,7 @@ impl DeviceManager {
     }
 
     /// The plugin takes the place of any other that has this resource.
-    async fn register(self: &Arc<Self>, resource: &str, socket: &Path) -> Result<(), String> {
+    async fn connect(self: &Arc<Self>, resource: &str, socket: &Path) -> Result<(), String> {
         if !is_extended(resource) || check_key(&format!("requests.{resource}")).is_err() {
             return Err(format!("the ResourceName {} is invalid", quoted(resource)));
         }
@@ -119,12 +120,32 @@ impl Service for DeviceManager {
             } else if within.components().any(|part| part == Component::ParentDir) {
                 Err(format!("the endpoint {} must be a socket in {}", quoted(&endpoint), self.directory.display()))
             } else {
-                self.register(&resource_name, &self.directory.join(within)).await
+                self.connect(&resource_name, &self.directory.join(within)).await
             };
             outcome.map(|()| Vec::new()).map_err(|error| {
                 tracing::warn!("refused the device plugin for {}: {}", quoted(&resource_name), printable(&error));
                 cri::Error::new(Code::Unknown, error)
             })
         })
+    }
+}
+
+/// For a plugin that announces itself under `plugins_registry`.
+impl Handler for Arc<DeviceManager> {
+    fn register<'a>(&'a self, plugin: &'a Plugin) -> BoxFuture<'a, Result<(), String>> {
+        Box::pin(async move {
+            if !plugin.versions.iter().any(|version| version == VERSION) {
+                let versions = quoted(&plugin.versions.join(" "));
+                return Err(format!("manager version, {VERSION}, is not among plugin supported versions {versions}"));
+            }
+            self.connect(&plugin.name, &plugin.endpoint).await
+        })
+    }
+
+    fn deregister(&self, plugin: &Plugin) {
+        let is_latest = self.endpoints().get(&plugin.name).is_some_and(|endpoint| endpoint.socket == plugin.endpoint);
+        if is_latest {
+            self.follow(&plugin.name, None);
+        }
     }
 }

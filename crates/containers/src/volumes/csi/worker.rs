@@ -170,7 +170,7 @@ impl CsiWorker<'_> {
             }
             in_use.mark(&name);
             tokio::select! {
-                () = async { in_use.reported(&name).await; in_use.attached(&name).await } => return Ok(driver),
+                () = in_use.attached(&name) => return Ok(driver),
                 () = sleep(DRIVER_RECHECK) => {}
             }
         }
