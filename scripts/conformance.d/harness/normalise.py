@@ -17,7 +17,7 @@ REPLACEMENTS = [(re.compile(pattern), replacement) for pattern, replacement in (
     (r"(192\.0\.2\.7|10\.244\.0\.1|127\.0\.0\.1):\d+->", r"\1:<port>->"),
     (r"/proc/\d+/ns/", "/proc/<pid>/ns/"),
     (r"kube-api-access-\w{5}", "kube-api-access-<random>"),
-    (r"(/pods/<uid>/containers/[^/]+)/[0-9a-f]{8}\b", r"\1/<random>"),
+    (r"(/pods/[^/]+/containers/[^/]+)/[0-9a-f]{8}\b", r"\1/<random>"),
     (r"/conformance-\w{8}/", "/conformance-<random>/"),
 )]
 # The kubelet gives these when a pod reaches it before its right to the pod's objects does.

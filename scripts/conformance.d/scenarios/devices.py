@@ -5,6 +5,7 @@ import json
 import re
 
 from harness import (
+    NAMESPACE,
     NODE,
     SLEEP,
     Has,
@@ -173,7 +174,7 @@ def faults(run: Run) -> object:
         CHECKPOINT.write_text(CHECKPOINT.read_text().replace('"main"', '"nail"'))
         run.host.start_agent()
         run.create(pod(asking({GPU: 3}, SHOW), name="next"))
-        run.wait_event(f"Waiting for the pod {run.namespace}/pod to end", "next")
+        run.wait_event(f"Waiting for the pod {NAMESPACE}/pod to end", "next")
         kept, ran = devices_of(run), bool(run.sandboxes("next"))
         run.delete(grace=0)
         run.wait(finished, "next")

@@ -71,7 +71,11 @@ def shut_down(run: Run, logind: Logind) -> Object:
     run.wait_for("the lock's release", lambda: not logind.locks_held())
     seen["at the release"] = {"running": [each.name for each in run.host.cri.containers() if each.running],
                               "mounted": run.uid("ordinary") in Path("/proc/mounts").read_text()}
-    return seen | {name: run.wait(finished, name)["status"] for name in ("ordinary", "critical")}
+    for name in ("ordinary", "critical"):
+        # Conditions are a map by type, whose order follows when each was first written.
+        status = run.wait(finished, name)["status"]
+        seen[name] = status | {"conditions": sorted(status["conditions"], key=lambda condition: condition["type"])}
+    return seen
 
 
 @scenario("a shutdown stops pods by priority and can be cancelled, and the iptables chains are made", alone=True,

@@ -24,9 +24,12 @@ from harness import (
     scenario,
     secret,
 )
+from harness.csi_driver import CsiDriver
+from harness.device_plugin import DevicePlugin
 from harness.host import HOME
 from harness.swapping import Agents, Readiness, changes, fingerprint, pods_of, remains
 
+from .devices import wait_for_counts
 from .resize import resize, settled, size
 from .static_pods import CONFIG, StaticPod
 
@@ -39,6 +42,7 @@ case $1 in
     *) echo '{"status": "Not supported"}' ;;
 esac
 """
+DEVICE = "example.com/card"
 KEPT, EDITED = f"kept-{NODE}", f"edited-{NODE}"
 
 
@@ -60,16 +64,20 @@ def with_volumes(name: str, volumes: dict[str, Object], *more_mounts: Object, **
                restartPolicy="Always", volumes=[{"name": key, **source} for key, source in volumes.items()], **spec)
 
 
-def storage(run: Run, name: str) -> Object:
-    """A pod with each kind of volume."""
+def storage(run: Run, name: str, driver: CsiDriver) -> Object:
+    """A pod with each kind of volume, and a device."""
     run.write({f"{name}/dir/file": "disk"})
     term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}]}
     local = {"local": {"path": f"{run.dir}/{name}"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
     volumes = {"memory": {"emptyDir": {"medium": "Memory"}}, "scratch": {"emptyDir": {}}, "config": {"configMap": {"name": "c"}},
-               "secret": {"secret": {"secretName": "s"}}, "disk": claim(run, name, local)}
-    return with_volumes(name, volumes, {"name": "config", "mountPath": "/key", "subPath": "key"},
+               "secret": {"secret": {"secretName": "s"}}, "disk": claim(run, name, local),
+               "csi": {"persistentVolumeClaim": driver.claim(f"{name}-csi")["persistentVolumeClaim"]}}
+    made = with_volumes(name, volumes, {"name": "config", "mountPath": "/key", "subPath": "key"},
                         {"name": "disk", "mountPath": "/dir", "subPath": "dir"},
                         automountServiceAccountToken=True, securityContext={"fsGroup": 2000})
+    resources = made["spec"]["containers"][0]["resources"]
+    resources["limits"] = resources["limits"] | {DEVICE: 1}
+    return made
 
 
 def life_cycle(name: str) -> Object:
@@ -85,18 +93,23 @@ def life_cycle(name: str) -> Object:
 class Swap:
     """The pods that are to stay as they are, and what each agent has done to them."""
 
-    def __init__(self, run: Run) -> None:
-        self.run, self.agents = run, Agents(run, CONFIG)
+    def __init__(self, run: Run, driver: CsiDriver) -> None:
+        # A kubelet reports its devices and its volumes in use at this pace.
+        self.run, self.driver, self.agents = run, driver, Agents(run, CONFIG | {"nodeStatusUpdateFrequency": "1s"})
+        self.devices: dict[str, str] = {}
         self.known: dict[str, Object] = {}
         self.turns = 0
 
     def start_pods(self, by: str) -> None:
         run, names = self.run, [f"{by}-{kind}" for kind in ("storage", "doomed", "life", "done")]
-        run.create(storage(run, names[0]), storage(run, names[1]), life_cycle(names[2]), pod(container("echo done"), name=names[3]))
+        wait_for_counts(run, DEVICE, 4, 4)
+        run.create(*(storage(run, name, self.driver) for name in names[:2]), life_cycle(names[2]),
+                   pod(container("echo done"), name=names[3]))
         run.wait(ready, names[0])
-        run.exec("echo memory >/memory/file; echo scratch >/scratch/file", name=names[0])
+        run.exec("echo memory >/memory/file; echo scratch >/scratch/file; echo csi >/csi/file", name=names[0])
         self.resize(names[0], "300m")
         run.wait(ready, names[1])
+        self.devices |= {name: run.exec("echo $CARD_IDS", name=name) for name in names[:2]}
         run.wait(lambda each: ready(each) and restarted()(each), names[2])
         run.wait(finished, names[3])
         run.wait_for("the finished pod's sandbox to stop", lambda: not any(each.running for each in run.sandboxes(names[3])))
@@ -136,12 +149,16 @@ class Swap:
         run, doomed, name = self.run, f"{by}-doomed", f"{by}-storage"
         del self.known[doomed]
         run.delete(doomed)
+        wait_for_counts(run, DEVICE, 4, 4)
         self.resize(name, "400m")
         run.host.cri.call("StopContainer", {1: container_status(run.pod(name))["containerID"].partition("//")[2]})
         count = container_status(run.wait(lambda each: restarted()(each) and running()(each) and ready(each), name))["restartCount"]
-        files = run.exec("cat /memory/file /scratch/file /key /dir/file; test -s /var/run/secrets/*/*/token || echo no token", name=name)
+        files = run.exec("cat /memory/file /scratch/file /csi/file /key /dir/file; test -s /var/run/secrets/*/*/token || echo no token", name=name)
         self.remember(name)
-        return {"restarts": count, "files": files, "remains": self.wait_removed(doomed), "disk": (run.dir / doomed / "dir/file").read_text()}
+        run.wait_for("the deleted pod's volume to be detached", lambda: not self.driver.attachment(f"{doomed}-csi"))
+        return {"restarts": count, "files": files, "remains": self.wait_removed(doomed), "disk": (run.dir / doomed / "dir/file").read_text(),
+                "same device": run.exec("echo $CARD_IDS", name=name) == self.devices[name], "devices": sorted(self.devices.values()),
+                "unstaged": [call["volume_id"] for call in self.driver.calls("NodeUnstageVolume")]}
 
     def wait_removed(self, *names: str) -> list[str]:
         """What is left of them in the end. The logs wait for a kubelet's garbage collection, which comes once a minute."""
@@ -199,7 +216,8 @@ def borrowed(run: Run, *static: StaticPod) -> Iterator[None]:
         run.host.configure(["--take-over"])
 
 
-LOOKED_AFTER = {"restarts": 1, "files": "memory\nscratch\nfirstdisk", "remains": [], "disk": "disk"}
+LOOKED_AFTER = {"restarts": 1, "files": "memory\nscratch\ncsi\nfirstdisk", "remains": [], "disk": "disk", "same device": True,
+                "devices": [*"abcd"]}
 UNSUPPORTED = ("/inline: nodeling does not support spec.volumes[0].flexVolume; remove that",
                "/claimed: spec.volumes[0], the claim flex: ", "the PersistentVolume's spec.flexVolume")
 
@@ -207,8 +225,10 @@ UNSUPPORTED = ("/inline: nodeling does not support spec.volumes[0].flexVolume; r
 @scenario("nodeling and the kubelet take each other's place", only="nodeling", alone=True, expect={
     "check": {"exit": 0, "says": Has("Nothing stands in the way of taking over the 5 running pods",
                                      f"{EDITED} would be replaced", "a kubelet that returns restarts")},
-    "nodeling": {"changes": [], "unready": [], "node": [], "same certificate": True, "its own work": [], **LOOKED_AFTER},
-    "kubelet": {"changes": [], "node": [], "same certificate": True, "its own work": [], **LOOKED_AFTER},
+    "nodeling": {"changes": [], "unready": [], "node": [], "same certificate": True, "its own work": [], **LOOKED_AFTER,
+                 "unstaged": ["kubelet-doomed-csi"]},
+    "kubelet": {"changes": [], "node": [], "same certificate": True, "its own work": [], **LOOKED_AFTER,
+                "unstaged": ["kubelet-doomed-csi", "nodeling-doomed-csi"]},
     "refusals": {
         "check": {"exit": 1, "says": Has("would refuse", "pass --take-over", *UNSUPPORTED)},
         "settings": {"exit": 2, "says": Has("--cpu-manager-policy: nodeling has no", "it ignores --manifest-url", *UNSUPPORTED)},
@@ -223,8 +243,8 @@ UNSUPPORTED = ("/inline: nodeling does not support spec.volumes[0].flexVolume; r
 def there_and_back(run: Run) -> object:
     kept, edited = StaticPod(run, "kept"), StaticPod(run, "edited")
     seen: Object = {}
-    with borrowed(run, kept, edited):
-        swap = Swap(run)
+    with CsiDriver(run) as driver, DevicePlugin(DEVICE, "abcd"), borrowed(run, kept, edited):
+        swap = Swap(run, driver)
         agents, certificate = swap.agents, swap.agents.certificate
         run.create(config_map("c", {"key": "first"}), secret("s", {"key": "first"}))
         size_of_kept = {"limits": {"cpu": "0.5", "memory": "64Mi"}}

@@ -99,7 +99,7 @@ pub async fn check(
     verdict += &super::shutdown::check(settings).await?;
     if let Some(rival) = rival {
         verdict += &format!(" It would not start yet: {rival}.");
-        if !record.is_current() && !std::mem::replace(&mut settings.policy.take_over, true) {
+        if !std::mem::replace(&mut settings.policy.take_over, true) && !record.is_current() {
             verdict += " To take its place, pass --take-over.";
         }
     }

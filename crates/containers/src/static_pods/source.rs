@@ -159,10 +159,13 @@ impl Source {
 
     /// A pod that already exists with this content keeps its UID.
     fn with_identity(&self, manifest: &Manifest) -> Manifest {
-        if let Some(same) = self.current.iter().rfind(|used| used.digest == manifest.digest) {
+        let adopted = self.adoptable(manifest).map(|(_, pod)| &pod.uid);
+        // A kubelet that has been back has stopped our pod, and runs its own from the same file.
+        let is_superseded =
+            |used: &Manifest| adopted.is_some() && self.found.iter().any(|pod| pod.uid == used.uid && !pod.is_running);
+        if let Some(same) = self.current.iter().rfind(|used| used.digest == manifest.digest && !is_superseded(used)) {
             return Manifest { file: manifest.file.clone(), ..same.clone() };
         }
-        let adopted = self.adoptable(manifest).map(|(_, pod)| &pod.uid);
         Manifest { uid: adopted.unwrap_or(&manifest.digest).clone(), ..manifest.clone() }
     }
 

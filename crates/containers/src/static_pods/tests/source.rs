@@ -135,6 +135,16 @@ fn a_kubelets_pod_keeps_its_uid_for_as_long_as_its_file_says_the_same() {
     assert!(wanted(&set) != ["kubelets"] && left_over(&set) == ["kubelets"]);
 }
 
+#[test]
+fn the_pod_of_a_kubelet_that_has_been_back_outranks_ours_that_it_stopped() {
+    let host = Host::with(&[("a", &manifest("a", "", ""))]);
+    let ours = wanted(&read(&mut host.source(&[])))[0].to_owned();
+    let stopped = FoundStaticPod { is_running: false, ..running(&ours, 1) };
+    assert_eq!(wanted(&read(&mut host.source(std::slice::from_ref(&stopped)))), [&ours]);
+    let set = read(&mut host.source(&[stopped, running("kubelets", 1)]));
+    assert_eq!((wanted(&set), left_over(&set)), (vec!["kubelets"], vec![ours.as_str()]));
+}
+
 /// As the API server stores `manifest("a", "", "resources: {limits: {cpu: 0.5}}")`.
 fn mirrored(hours: i64) -> FoundStaticPod {
     let size = json!({"cpu": "500m"});
