@@ -161,6 +161,14 @@ impl PodRuntime for HostRuntime {
         either!(self as runtime, handle: HostPod => runtime.observe(handle))
     }
 
+    fn has_backlog(&self) -> bool {
+        either!(self as runtime => runtime.has_backlog())
+    }
+
+    fn status_can_wait(&self, handle: &HostPod, now: Duration) -> bool {
+        either!(self as runtime, handle: HostPod => runtime.status_can_wait(handle, now))
+    }
+
     fn container_id(&self, handle: &HostPod, pod: &PodSummary, index: usize) -> Option<String> {
         either!(self as runtime, handle: HostPod => runtime.container_id(handle, pod, index))
     }

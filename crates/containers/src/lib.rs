@@ -45,6 +45,7 @@ mod runtime_status;
 mod scripted_runtime;
 mod service;
 mod shared;
+mod start_queue;
 mod static_pods;
 mod stats;
 mod take_over;

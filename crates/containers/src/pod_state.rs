@@ -113,6 +113,14 @@ impl PodState {
         if self.sandbox_state == SandboxState::Ready { self.sandbox.as_ref() } else { None }
     }
 
+    /// It is not ready yet, and nothing has ended or gone wrong.
+    pub fn is_only_starting(&self) -> bool {
+        let is_untroubled = |it: &ContainerRecord| {
+            it.waiting.is_none() && it.previous.is_none() && it.current.as_ref().is_none_or(|run| run.exit.is_none())
+        };
+        self.containers.iter().all(is_untroubled) && !self.containers.iter().all(|it| it.health.ready)
+    }
+
     /// Whether the status still refers to this container or sandbox.
     pub fn refers_to(&self, id: &str) -> bool {
         let mut runs = self.containers.iter().flat_map(|it| it.current.iter().chain(&it.previous));

@@ -31,6 +31,10 @@ use crate::shared::Shared;
 use crate::worker::{PodWorker, container_details, recover_with_sizes};
 use crate::{config, housekeeping};
 
+/// In a backlog, the longest that a starting pod's status waits: in all, and once the pod has an address to report.
+const STATUS_DELAY: Duration = Duration::from_secs(10);
+const ADDRESS_DELAY: Duration = Duration::from_secs(1);
+
 pub struct CriRuntime {
     shared: Arc<Shared>,
     /// The pods that ran at the start, until their specs come. `None` once every source has listed its pods.
@@ -60,6 +64,8 @@ pub struct CriPod {
     containers: Vec<ObservedContainer>,
     /// `None` until the pod is admitted.
     limits: Option<LimitWatch>,
+    /// The steady time from which its status no longer waits for a backlog.
+    status_due: Duration,
 }
 
 impl CriRuntime {
@@ -177,6 +183,7 @@ impl PodRuntime for CriRuntime {
             ips: Vec::new(),
             containers: Vec::new(),
             limits: None,
+            status_due: now.steady + STATUS_DELAY,
         };
         handle.copy_state();
         handle.ips = handle.worker.pod_ips(&handle.state);
@@ -234,7 +241,7 @@ impl PodRuntime for CriRuntime {
         handle.state.resize_progress()
     }
 
-    fn refresh(&mut self, handle: &mut CriPod, pod: &PodSummary, _: &mut SyncContext<'_>) -> bool {
+    fn refresh(&mut self, handle: &mut CriPod, pod: &PodSummary, context: &mut SyncContext<'_>) -> bool {
         if !std::mem::replace(&mut handle.is_allocated, true) {
             self.shared.checkpoints.allocated.set(&pod.uid, ContainerResources::of(&handle.worker.pod().trimmed.spec));
         }
@@ -246,6 +253,9 @@ impl PodRuntime for CriRuntime {
         let changed = handle.changes.has_changed().unwrap_or(false);
         if changed {
             handle.copy_state();
+        }
+        if handle.state.sandbox.is_some() {
+            handle.status_due = handle.status_due.min(context.now.steady + ADDRESS_DELAY);
         }
         let ips = handle.worker.pod_ips(&handle.state);
         changed | (std::mem::replace(&mut handle.ips, ips) != handle.ips)
@@ -259,6 +269,14 @@ impl PodRuntime for CriRuntime {
 
     fn observe<'a>(&self, handle: &'a CriPod) -> ObservedPod<'a> {
         ObservedPod { sandbox: handle.state.sandbox_state, ips: &handle.ips, containers: &handle.containers }
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.shared.starts.is_backed_up()
+    }
+
+    fn status_can_wait(&self, handle: &CriPod, now: Duration) -> bool {
+        handle.ownership == Ownership::NotStarted && now < handle.status_due && handle.state.is_only_starting()
     }
 
     fn container_id(&self, handle: &CriPod, _: &PodSummary, index: usize) -> Option<String> {

@@ -31,6 +31,7 @@ use crate::inventory::{self, Inventory};
 use crate::pod::WholePod;
 use crate::runtime::CriRuntime;
 use crate::shared::Shared;
+use crate::start_queue::StartQueue;
 use crate::take_over::{self, Survey};
 use crate::{cri, csi, image_gc, logs, plugins, pod_resources, runtime_status, static_pods};
 
@@ -196,6 +197,7 @@ pub(crate) async fn read_runtime(settings: ContainerSettings) -> Result<(Shared,
         usage: Default::default(),
         owners: Default::default(),
         pods: Default::default(),
+        starts: StartQueue::new(std::thread::available_parallelism().map_or(1, usize::from)),
     };
     Ok((shared, inventory))
 }

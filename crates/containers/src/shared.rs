@@ -15,6 +15,7 @@ use crate::log_files::{OpenLogs, Watcher};
 use crate::owners::Owners;
 use crate::registry::Registry;
 use crate::runs::LiveIds;
+use crate::start_queue::StartQueue;
 use crate::usage::Usage;
 
 pub struct Shared {
@@ -34,4 +35,5 @@ pub struct Shared {
     pub checkpoints: Checkpoints,
     pub devices: Arc<DeviceManager>,
     pub pods: Registry,
+    pub starts: StartQueue,
 }

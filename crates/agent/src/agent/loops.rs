@@ -96,6 +96,9 @@ impl<R: PodRuntime> Agent<R> {
                 if sync.may_need_write {
                     self.wake.pod_status.notify_one();
                 }
+                if self.state().pods.has_backlog() {
+                    recorder.defer(clock::steady());
+                }
                 self.record(recorder, sync.events);
                 sync.next
             };

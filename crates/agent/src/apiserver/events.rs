@@ -1,7 +1,8 @@
 //! Events, written in the background and dropped before they can hold anything up.
 
 use std::convert::Infallible;
-use std::sync::PoisonError;
+use std::sync::{MutexGuard, PoisonError};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use nodeling_model::event::{Event, InvolvedObject};
@@ -13,23 +14,37 @@ use tokio::sync::{Mutex, mpsc};
 
 use super::correlator::{EventCorrelator, EventSeries};
 use super::{Api, ApiError, Backoff, Patch, RequestLimiter, ThrottledErrorLog, path};
+use crate::clock;
 
 const QUEUE: usize = 1000;
 const ATTEMPTS: usize = 12;
 /// Leaves room for the suffix in a name of 253 characters.
 const LONGEST_STEM: usize = 230;
+/// How long one call of [`EventRecorder::defer`] lasts, and the longest that such calls hold one Event back.
+const DEFERRAL: Duration = Duration::from_secs(1);
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(10);
 
 struct QueuedEvent {
     node: NodeName,
     event: Event,
     at: Timestamp,
+    /// The steady time of `at`.
+    queued: Duration,
     series: EventSeries,
+}
+
+#[derive(Default)]
+struct Deferral {
+    until: Duration,
+    /// When the last warning was queued. Events keep their order, so none up to it waits.
+    last_warning: Option<Duration>,
 }
 
 pub struct EventRecorder {
     correlator: std::sync::Mutex<EventCorrelator>,
     sender: mpsc::Sender<QueuedEvent>,
     receiver: Mutex<mpsc::Receiver<QueuedEvent>>,
+    deferral: std::sync::Mutex<Deferral>,
     errors: ThrottledErrorLog,
 }
 
@@ -40,6 +55,7 @@ impl Default for EventRecorder {
             correlator: Default::default(),
             sender,
             receiver: Mutex::new(receiver),
+            deferral: Default::default(),
             errors: ThrottledErrorLog::new("record an Event"),
         }
     }
@@ -49,14 +65,41 @@ impl EventRecorder {
     pub fn record(&self, node: NodeName, mut event: Event, now: Moment) {
         let mut correlator = self.correlator.lock().unwrap_or_else(PoisonError::into_inner);
         let Some(series) = correlator.correlate(&node, &mut event, now) else { return };
-        if self.sender.try_send(QueuedEvent { node, event, at: now.wall_seconds(), series }).is_err() {
+        if event.warning {
+            self.deferral().last_warning = Some(now.steady);
+        }
+        if self
+            .sender
+            .try_send(QueuedEvent { node, event, at: now.wall_seconds(), queued: now.steady, series })
+            .is_err()
+        {
             self.errors.gave_up(&"too many are waiting");
         }
+    }
+
+    /// Holds back Normal Events for a moment.
+    pub fn defer(&self, now: Duration) {
+        self.deferral().until = now + DEFERRAL;
+    }
+
+    fn deferral(&self) -> MutexGuard<'_, Deferral> {
+        self.deferral.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The steady time until which the Event waits, if it does.
+    fn deferred_until(&self, entry: &QueuedEvent) -> Option<Duration> {
+        let deferral = self.deferral();
+        let until = deferral.until.min(entry.queued + LONGEST_DEFERRAL);
+        let can_wait = deferral.last_warning < Some(entry.queued) && self.sender.capacity() > QUEUE / 2;
+        (can_wait && clock::steady() < until).then_some(until)
     }
 
     pub async fn write(&self, api: &Api, limiter: &RequestLimiter) -> Infallible {
         let mut receiver = self.receiver.lock().await;
         while let Some(entry) = receiver.recv().await {
+            while let Some(until) = self.deferred_until(&entry) {
+                clock::sleep_until(Some(until)).await;
+            }
             let mut backoff = Backoff::default();
             for attempt in 1..=ATTEMPTS {
                 let permit = limiter.other().await;

@@ -167,6 +167,29 @@ async fn events_go_to_their_objects_namespace_in_order() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn deferred_events_wait_for_the_backlog_to_end_or_for_a_warning_and_for_ten_seconds_at_most() {
+    for (backlog_seconds, warning_at, sent_at) in [(3, None, 3), (60, None, 10), (60, Some(4), 4)] {
+        let (server, recorder) = (ScriptedServer::start(|_| Reply::Json(json!({}))), EventRecorder::default());
+        let record = |event| recorder.record("a".parse().unwrap(), event, crate::clock::now());
+        let backlog = async {
+            for tenth in 0..=(backlog_seconds - 1) * 10 {
+                recorder.defer(crate::clock::steady());
+                if tenth == 0 {
+                    record(Event::normal(InvolvedObject::Node, "Started", ""));
+                } else if warning_at == Some(tenth / 10 + 1) && tenth % 10 == 5 {
+                    record(pod_event("web", "BackOff", "again"));
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        let limiter = RequestLimiter::default();
+        let _ = tokio::join!(backlog, timeout(Duration::from_secs(20), recorder.write(&server.api, &limiter)));
+        let first = &server.requests("POST")[0];
+        assert_eq!((&first.body["reason"], first.at.as_secs_f32().round() as u32), (&json!("Started"), sent_at));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_event_is_retried_under_one_name_and_given_up_for_the_next() {
     let server = ScriptedServer::start(|request| match request.body["reason"].as_str() {
         Some("Unlucky") => Reply::Status(503, "down"),

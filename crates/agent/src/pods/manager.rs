@@ -236,6 +236,10 @@ impl<R: PodRuntime> PodManager<R> {
         self.runtime.poll_changed(context)
     }
 
+    pub fn has_backlog(&self) -> bool {
+        self.runtime.has_backlog()
+    }
+
     pub fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.events)
     }

@@ -98,6 +98,16 @@ pub trait PodRuntime {
 
     fn observe<'a>(&self, handle: &'a Self::Handle) -> ObservedPod<'a>;
 
+    /// More pods are starting than the CPUs can serve, so requests that are not urgent should leave them to the pods.
+    fn has_backlog(&self) -> bool {
+        false
+    }
+
+    /// In a backlog, whether the pod's status is likely to be replaced before anyone needs it.
+    fn status_can_wait(&self, _handle: &Self::Handle, _now: Duration) -> bool {
+        false
+    }
+
     /// The `containerID` in the status of the container at this index.
     fn container_id(&self, handle: &Self::Handle, pod: &PodSummary, index: usize) -> Option<String>;
 

@@ -16,6 +16,9 @@ use super::runtime::PodRuntime;
 use super::status_cache::StatusDigest;
 use super::status_patch;
 
+/// How often a status that waits for a backlog is looked at again.
+const BACKLOG_RECHECK: Duration = Duration::from_millis(250);
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct PodWrite {
     pub namespace: String,
@@ -57,6 +60,8 @@ pub struct StatusManager {
     retry_at: Duration,
     /// Where the next search begins. Pods take turns, so one that keeps changing or failing holds up no other.
     next_index: usize,
+    /// The last search passed over a status that can wait.
+    has_deferred: bool,
 }
 
 impl StatusManager {
@@ -70,6 +75,8 @@ impl StatusManager {
         if self.in_flight.is_some() {
             return None;
         }
+        let has_backlog = runtime.has_backlog();
+        self.has_deferred = false;
         for refused in [false, true] {
             if refused && now.steady < self.retry_at {
                 break;
@@ -78,6 +85,10 @@ impl StatusManager {
             for index in (first..pods.len()).chain(0..first) {
                 let record = &mut pods[index];
                 if !record.status.dirty || record.status.refused != refused {
+                    continue;
+                }
+                if has_backlog && can_wait(record, runtime, now.steady) {
+                    self.has_deferred = true;
                     continue;
                 }
                 record.status.dirty = false;
@@ -94,9 +105,10 @@ impl StatusManager {
         None
     }
 
-    /// When a refused write will be due, if one is waiting.
+    /// When a refused or deferred write may be due, if one is waiting.
     pub fn next_retry(&self, now: Duration) -> Option<Duration> {
-        if now < self.retry_at { Some(self.retry_at) } else { None }
+        let refused = (now < self.retry_at).then_some(self.retry_at);
+        refused.into_iter().chain(self.has_deferred.then_some(now + BACKLOG_RECHECK)).min()
     }
 
     /// Returns the pod's UID if it turned out to be gone.
@@ -123,6 +135,12 @@ impl StatusManager {
         }
         None
     }
+}
+
+fn can_wait<R: PodRuntime>(record: &PodRecord<R>, runtime: &R, now: Duration) -> bool {
+    matches!(record.state, PodState::Admitted)
+        && record.kill_at.is_none()
+        && runtime.status_can_wait(&record.handle, now)
 }
 
 fn needed_write<R: PodRuntime>(

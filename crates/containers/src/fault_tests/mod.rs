@@ -154,6 +154,22 @@ async fn a_pod_that_is_stuck_at_any_step_delays_no_other() {
 }
 
 #[tokio::test]
+async fn a_crowd_of_stuck_sandboxes_shuts_out_no_pod_and_each_gets_a_status() {
+    let mut node = Node::start().await;
+    let crowd = (0..5 * std::thread::available_parallelism().unwrap().get()).take(100);
+    let crowd: Vec<_> = crowd.map(|number| format!("stuck-{number}")).collect();
+    for name in &crowd {
+        node.runtime.always("RunPodSandbox", name, Fault::Hang);
+        node.create(name, "present:1");
+    }
+    node.run("other").await;
+    let is_creating =
+        |node: &Node, name: &str| node.container(name)["state"]["waiting"]["reason"] == "ContainerCreating";
+    node.until("every status", |node| crowd.iter().all(|name| is_creating(node, name))).await;
+    assert_undisturbed(&node, "other", "");
+}
+
+#[tokio::test]
 async fn a_pod_that_is_deleted_at_any_step_of_its_start_leaves_nothing() {
     for call in CALLS_OF_A_START {
         let mut node = Node::start().await;

@@ -73,19 +73,22 @@ impl VolumeWorker<'_> {
     }
 
     async fn attempt(&self, source: &Result<Source, String>) -> Result<(), Failure> {
+        // The large arms are boxed, or each projected volume would hold their memory for as long as its pod runs.
         let outcome = match source {
             Err(unsupported) => Err(Cause::Watched.failure(unsupported)),
-            Ok(Source::Claim(claim)) => return self.set_up_claim(claim).await,
+            Ok(Source::Claim(claim)) => return Box::pin(self.set_up_claim(claim)).await,
             Ok(Source::Csi(source)) => {
                 let volume = CsiVolume { source, name: &self.name, claim: None, read_only: source.read_only };
-                return csi::keep_published(self, volume, self.managed(PathBuf::new(), source.read_only)).await;
+                let mounted = self.managed(PathBuf::new(), source.read_only);
+                return Box::pin(csi::keep_published(self, volume, mounted)).await;
             }
             Ok(Source::Projected(source)) => self.keep_current(source).await,
             Ok(Source::HostPath(source)) => set_up_host_path(source, &self.name).await.map(|it| self.publish(it)),
-            Ok(Source::Nfs { share, read_only }) => share
-                .set_up(&self.context.directory, &self.name, *read_only, self.stop)
-                .await
-                .map(|it| self.publish(it)),
+            Ok(Source::Nfs { share, read_only }) => {
+                Box::pin(share.set_up(&self.context.directory, &self.name, *read_only, self.stop))
+                    .await
+                    .map(|it| self.publish(it))
+            }
             Ok(Source::EmptyDir(source)) => {
                 match Medium::of(source, &self.pod(), &self.context.dependencies.node().allocatable) {
                     Ok(medium) => self.set_up_empty_dir(medium).await.map(|volume| self.publish(volume)),

@@ -10,6 +10,7 @@ use super::PodWorker;
 use crate::pod::{Waiting, WholePod};
 use crate::pod_state::Sandbox;
 use crate::retry::Retry;
+use crate::start_queue::Turn;
 use crate::{config, cri, garbage, inventory, volumes};
 
 /// The waiting reason of a pod that asks for something that is not built.
@@ -40,8 +41,8 @@ impl PodWorker {
         // Before the volumes, as for the kubelet.
         self.create_cgroup().await;
         let mut retry = Retry::default();
-        while let Some(turn) = self.stopping.run_until_cancelled(self.prepare_for_sandbox(&pod)).await {
-            match self.try_create_sandbox().await {
+        while let Some((turn, among_pods)) = self.stopping.run_until_cancelled(self.prepare_for_sandbox(&pod)).await {
+            match among_pods.run(Box::pin(self.try_create_sandbox())).await {
                 Ok((sandbox, ips)) => {
                     let sandbox = Arc::new(sandbox);
                     self.change(|state| {
@@ -61,10 +62,12 @@ impl PodWorker {
         }
     }
 
-    async fn prepare_for_sandbox(&self, pod: &WholePod) -> tokio::sync::MutexGuard<'_, ()> {
+    async fn prepare_for_sandbox(&self, pod: &WholePod) -> (tokio::sync::MutexGuard<'_, ()>, Turn<'_>) {
         self.wait_for_network(pod).await;
         self.inputs().volumes.ready().await;
-        self.turn.lock().await
+        let turn = self.turn.lock().await;
+        // The other pods may be stuck for want of this one, such as the network's own DaemonSet.
+        (turn, if pod.trimmed.spec.host_network { Turn::default() } else { self.shared.starts.turn().await })
     }
 
     /// And for the removal of an earlier pod with the same UID.
