@@ -17,6 +17,7 @@ from workload import Process, Workload, cpu_a_minute
 T = TypeVar("T")
 
 PODS, BURSTS, ROUNDS = 50, 3, 9
+PROBE_PERIOD = 10
 MEMORY, CPU, ALL_CPU = "Resident memory, MiB", "CPU, ms a minute", "The same, with containerd's"
 ONE_POD, EXIT = "One pod, from creation to Ready, s", "A container's exit to its status, s"
 BURST, EDIT = f"{PODS} pods at once to Ready, s", "A ConfigMap's edit to its volumes, s"
@@ -32,8 +33,10 @@ def timed(seconds: list[float], work: Callable[[], T]) -> T:
 
 
 def typical(times: dict[str, list[float]]) -> Figures:
-    """A kubelet's first probe often comes too soon, and the next after 10 s. The lower quartile leaves that out."""
-    return {name: statistics.median(seconds) for name, seconds in times.items()} | {ONE_POD: sorted(times[ONE_POD])[ROUNDS // 4]}
+    """A kubelet's first probe often comes too soon, and the next a period later. Such rounds would flatter nodeling."""
+    prompt = [seconds for seconds in times[ONE_POD] if seconds < PROBE_PERIOD] or times[ONE_POD]
+    print(f"One pod took {', '.join(f'{seconds:.2f}' for seconds in sorted(times[ONE_POD]))} s", flush=True)
+    return {name: statistics.median(seconds) for name, seconds in (times | {ONE_POD: prompt}).items()}
 
 
 def time_exit(seconds: list[float], host: Host, container: str, wait: Callable[[], None]) -> None:
