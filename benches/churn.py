@@ -12,7 +12,8 @@ MEMORY_GROWTH = 1.05
 
 def measure(agent_name: str) -> Figures:
     workload = Workload(agent_name)
-    agent, figures = Process(workload.host.agent.pid), {}
+    agent = Process(workload.host.agent.pid)
+    figures: Figures = {}
     for first in range(0, PODS, AT_ONCE):
         workload.delete(workload.start(f"web-{number}" for number in range(first, first + AT_ONCE)))
         if (done := first + AT_ONCE) % (PODS // STAGES) == 0:

@@ -7,7 +7,16 @@ from pathlib import Path
 
 from harness import BUSYBOX, Failure
 from harness.cri import SOCKET, Fields, Message, encode
-from harness.servers import ACK, DATA, END_HEADERS, END_STREAM, HEADERS, SETTINGS, frame, header_block
+from harness.servers import (
+    ACK,
+    DATA,
+    END_HEADERS,
+    END_STREAM,
+    HEADERS,
+    SETTINGS,
+    frame,
+    header_block,
+)
 from workload import SERVE
 
 PING = 6

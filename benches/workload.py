@@ -7,7 +7,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import BUSYBOX, NODE, Failure, Host, Object, Run, config_map, container, pod, ready
+from harness import (
+    BUSYBOX,
+    NODE,
+    Failure,
+    Host,
+    Object,
+    Run,
+    config_map,
+    container,
+    pod,
+    ready,
+)
 from harness.conditions import Until
 from harness.wait import PATIENCE_SECONDS
 

@@ -39,7 +39,7 @@ def user(name: str, *volumes: Object, devices: tuple[Object, ...] = (), **spec: 
     """A pod with each volume at /NAME, and each device at /dev/NAME."""
     main = container(SLEEP, volumeMounts=[{"name": each["name"], "mountPath": f"/{each['name']}"} for each in volumes],
                      volumeDevices=[{"name": each["name"], "devicePath": f"/dev/{each['name']}"} for each in devices])
-    return pod(main, name=name, volumes=[*volumes, *devices], **spec)
+    return pod(main, name=name, metadata={}, volumes=[*volumes, *devices], **spec)
 
 
 def with_secrets(run: Run, *steps: str) -> Object:
@@ -233,9 +233,10 @@ def block(run: Run) -> object:
         template = {"spec": {**both, "resources": {"requests": {"storage": "1Mi"}}}}
         run.create(user("pod", devices=(raw, {"name": "local", "ephemeral": {"volumeClaimTemplate": template}})))
         run.wait(ready)
-        observed = {"read": run.exec("wc -c </dev/raw; head -c 5 /dev/local; printf written | dd of=/dev/raw conv=fsync status=none"),
-                    "claim": wait_expanded(run, driver, "raw"), "files": files(run, "pod"), "held": sorted(loop_devices(run.uid())),
-                    "events": [each for each in run.events() if "error processing PVC" not in each]}
+        observed: Object = {"read": run.exec("wc -c </dev/raw; head -c 5 /dev/local; printf written | dd of=/dev/raw conv=fsync status=none"),
+                            "claim": wait_expanded(run, driver, "raw"), "files": files(run, "pod"),
+                            "held": sorted(loop_devices(run.uid())),
+                            "events": [each for each in run.events() if "error processing PVC" not in each]}
         remove(run, "pod")
         run.wait_for("the plugins' files to go", lambda: not files(run, "pod"))
         observed |= {"calls": calls(driver, "raw"), "kept": driver.data("raw").read_bytes()[:7].decode(),

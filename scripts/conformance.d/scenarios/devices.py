@@ -36,7 +36,7 @@ USE = f"{SHOW}; trap 'exit 0' TERM; until [ -e /tmp/end ]; do sleep 0.1; done"
 
 
 def asking(limits: Object, script: str = USE, name: str = "main", **fields: object) -> Object:
-    return container(script, name, resources={"limits": limits}, **fields)
+    return container(script, name, resources={"limits": limits}) | fields
 
 
 def wait_for_counts(run: Run, resource: str, capacity: int, allocatable: int) -> None:

@@ -64,7 +64,7 @@ def using(volumes: Object, script: str = SLEEP, name: str = "pod", **spec: objec
     """With each volume at its name, and a part of the first at /part."""
     mounts = [*({"name": each, "mountPath": f"/{each}"} for each in volumes),
               {"name": next(iter(volumes)), "mountPath": "/part", "subPath": "dir"}]
-    return pod(container(script, volumeMounts=mounts), name=name,
+    return pod(container(script, volumeMounts=mounts), name=name, metadata={},
                volumes=[{"name": each, **source} for each, source in volumes.items()], **spec)
 
 

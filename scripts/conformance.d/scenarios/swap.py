@@ -60,7 +60,7 @@ def claim(run: Run, name: str, source: Object) -> Object:
 
 def with_volumes(name: str, volumes: dict[str, Object], *more_mounts: Object, **spec: object) -> Object:
     mounts = [{"name": key, "mountPath": f"/{key}"} for key in volumes]
-    return pod(container(SLEEP, volumeMounts=[*mounts, *more_mounts], resources=size("200m", "32Mi")), name=name,
+    return pod(container(SLEEP, volumeMounts=[*mounts, *more_mounts], resources=size("200m", "32Mi")), name=name, metadata={},
                restartPolicy="Always", volumes=[{"name": key, **source} for key, source in volumes.items()], **spec)
 
 
@@ -69,9 +69,10 @@ def storage(run: Run, name: str, driver: CsiDriver) -> Object:
     run.write({f"{name}/dir/file": "disk"})
     term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}]}
     local = {"local": {"path": f"{run.dir}/{name}"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
-    volumes = {"memory": {"emptyDir": {"medium": "Memory"}}, "scratch": {"emptyDir": {}}, "config": {"configMap": {"name": "c"}},
-               "secret": {"secret": {"secretName": "s"}}, "disk": claim(run, name, local),
-               "csi": {"persistentVolumeClaim": driver.claim(f"{name}-csi")["persistentVolumeClaim"]}}
+    volumes: dict[str, Object] = {
+        "memory": {"emptyDir": {"medium": "Memory"}}, "scratch": {"emptyDir": {}}, "config": {"configMap": {"name": "c"}},
+        "secret": {"secret": {"secretName": "s"}}, "disk": claim(run, name, local),
+        "csi": {"persistentVolumeClaim": driver.claim(f"{name}-csi")["persistentVolumeClaim"]}}
     made = with_volumes(name, volumes, {"name": "config", "mountPath": "/key", "subPath": "key"},
                         {"name": "disk", "mountPath": "/dir", "subPath": "dir"},
                         automountServiceAccountToken=True, securityContext={"fsGroup": 2000})
