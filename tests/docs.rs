@@ -86,6 +86,12 @@ fn every_example_runs_and_prints_what_is_shown() {
     assert!(pages().iter().map(|page| run_page(page)).sum::<usize>() > 25);
 }
 
+/// As forges make it from a heading.
+fn anchor_of(heading: &str) -> String {
+    let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+    words.chars().filter(|it| it.is_alphanumeric() || matches!(it, '-' | '_')).collect()
+}
+
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     for page in pages() {
@@ -94,7 +100,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target =
                 std::fs::read_to_string(page.with_file_name(file)).unwrap_or_else(|_| panic!("{page:?}: {link}"));
-            let is_it = |line: &str| line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-") == anchor;
+            let is_it = |line: &str| line.starts_with('#') && anchor_of(line) == anchor;
             assert!(anchor.is_empty() || target.lines().any(is_it), "{page:?}: {link}");
         }
     }
