@@ -10,11 +10,10 @@ use tokio::sync::watch;
 
 use crate::cluster::Cluster;
 use crate::cri;
-use crate::csi::{Drivers, VolumesInUse};
+use crate::csi::{Drivers, NodeVolumes, VolumesInUse};
 use crate::files::Paths;
 use crate::host::HostFacts;
 use crate::recorder::Recorder;
-use crate::volumes::CsiVolumes;
 
 pub struct Dependencies {
     pub settings: ContainerSettings,
@@ -27,7 +26,7 @@ pub struct Dependencies {
     pub claimed_node: watch::Sender<Option<ClaimedNode>>,
     pub recorder: Recorder,
     pub csi_drivers: Drivers,
-    pub csi_volumes: CsiVolumes,
+    pub csi_volumes: NodeVolumes,
     pub volumes_in_use: VolumesInUse,
 }
 

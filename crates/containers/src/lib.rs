@@ -10,6 +10,7 @@ pub mod cluster;
 mod config;
 mod cri;
 mod csi;
+mod csi_registrar;
 mod dependencies;
 mod devices;
 mod downward;

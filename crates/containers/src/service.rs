@@ -33,7 +33,7 @@ use crate::runtime::CriRuntime;
 use crate::shared::Shared;
 use crate::start_queue::StartQueue;
 use crate::take_over::{self, Survey};
-use crate::{cri, csi, image_gc, logs, plugins, pod_resources, runtime_status, static_pods};
+use crate::{cri, csi_registrar, image_gc, logs, plugins, pod_resources, runtime_status, static_pods};
 
 /// Each hung mount holds one.
 const MAX_FILE_THREADS: usize = 512;
@@ -122,7 +122,7 @@ impl Containers {
         self.shared.tasks.spawn(self.shared.devices.clone().serve_registration().boxed());
         self.shared.tasks.spawn(pod_resources::serve(self.shared.clone()).boxed());
         let dependencies = &self.shared.dependencies;
-        let csi = csi::Registrar::new(dependencies.clone(), self.shared.tasks.clone());
+        let csi = csi_registrar::Registrar::new(dependencies.clone(), self.shared.tasks.clone());
         self.shared.tasks.spawn(csi.clone().follow_node());
         let mut handlers: plugins::Handlers = vec![("CSIPlugin", Arc::new(csi))];
         handlers.push(("DevicePlugin", Arc::new(self.shared.devices.clone())));

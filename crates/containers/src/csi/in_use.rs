@@ -76,7 +76,7 @@ impl VolumesInUse {
     }
 
     /// Keeps the list of the Node that has this name and UID. It is watched only while that takes any work.
-    pub(super) async fn report(&self, cluster: &Cluster, name: &str, uid: &str) {
+    pub async fn report(&self, cluster: &Cluster, name: &str, uid: &str) {
         loop {
             self.0.send_modify(|state| (state.node, state.leaving) = (None, Vec::new()));
             self.until(&|state| state.is_complete || !state.marked.is_empty()).await;

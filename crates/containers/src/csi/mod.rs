@@ -1,12 +1,11 @@
-//! The node's half of the Container Storage Interface (CSI): which drivers it has, and which volumes it uses.
+//! What the node knows of the Container Storage Interface (CSI): which drivers it has, and which volumes it uses.
 //!
-//! What pods ask of the drivers is in `volumes`.
+//! Drivers arrive through `csi_registrar`, and what pods ask of them is in `volumes::csi`.
 
 mod drivers;
 mod in_use;
-mod node_info;
-mod registrar;
+mod volumes;
 
 pub use self::drivers::{Driver, Drivers};
 pub use self::in_use::VolumesInUse;
-pub use self::registrar::Registrar;
+pub use self::volumes::{Meter, NodeVolume, NodeVolumes, Progress, Reading, VolumeId, VolumeState, find_or_add};

@@ -6,9 +6,9 @@ use nodeling_agent::stats::prometheus::{Metric, seconds};
 use nodeling_agent::stats::summary::PodReference;
 use nodeling_agent::stats::{Body, body};
 
+use crate::files::filesystem::Filesystem;
 use crate::usage::cgroup::Memory;
 use crate::usage::cgroup_details::{Details, DeviceIo};
-use crate::usage::filesystem::Filesystem;
 use crate::usage::network::Interface;
 use crate::usage::reading::{Cgroup, Container, Reading};
 

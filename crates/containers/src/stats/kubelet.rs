@@ -6,7 +6,6 @@ use nodeling_agent::stats::prometheus::Metric;
 use crate::registry::PodView;
 use crate::shared::Shared;
 use crate::usage::disk::VolumeDisk;
-use crate::volumes;
 
 const NODE_NAME: Metric = Metric::gauge("kubelet_node_name", "Always 1, with the node's name.");
 const PODS: Metric = Metric::gauge("kubelet_running_pods", "Pods whose sandbox runs.");
@@ -45,7 +44,7 @@ pub async fn render(shared: &Shared) -> Body {
     }
     // Pods can share a claim.
     let mut claims: Vec<(String, String, VolumeDisk)> = Vec::new();
-    let ask = |view: &PodView| volumes::csi_usage(&shared.dependencies, &view.pod.borrow().metadata().uid);
+    let ask = |view: &PodView| crate::usage::disk::csi_volumes(&shared.dependencies, view);
     let answers: Vec<_> = with_claims.iter().map(ask).collect();
     for (view, of_drivers) in with_claims.iter().zip(answers) {
         let namespace = view.pod.borrow().metadata().namespace.clone();

@@ -19,12 +19,12 @@ pub use self::kubelet::render as kubelet_metrics;
 pub use self::probes::render as probe_metrics;
 use self::summary::{Scope, Storage};
 use crate::files::blocking;
+use crate::files::filesystem::Filesystem;
+pub use crate::files::walk::DiskUsage;
 use crate::registry::PodView;
 use crate::shared::Shared;
 pub use crate::usage::cgroup::CgroupReader;
 pub use crate::usage::disk::{ContainerDisk, PodDisk};
-use crate::usage::filesystem::Filesystem;
-pub use crate::usage::walk::DiskUsage;
 
 const RUNTIME_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -57,7 +57,7 @@ pub async fn disk_usage(shared: &Shared, pods: &[PodView], max_age: Duration) ->
 
 /// With what CSI drivers say of their volumes. Eviction has no use for that, and must not wait for a driver.
 async fn disk_usage_with_csi(shared: &Shared, pods: &[PodView]) -> Vec<PodDisk> {
-    let ask = |view: &PodView| crate::volumes::csi_usage(&shared.dependencies, &view.pod.borrow().metadata().uid);
+    let ask = |view: &PodView| crate::usage::disk::csi_volumes(&shared.dependencies, view);
     let answers: Vec<_> = pods.iter().map(ask).collect();
     let mut disks = disk_usage(shared, pods, Duration::MAX).await;
     for (disk, answer) in disks.iter_mut().zip(answers) {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use nodeling_agent::stats::summary::*;
 
+use crate::files::filesystem::Filesystem;
+use crate::files::walk::DiskUsage;
 use crate::usage::cgroup::Memory;
 use crate::usage::disk::PodDisk;
-use crate::usage::filesystem::Filesystem;
 use crate::usage::network::Interface;
 use crate::usage::reading::{Cgroup, Container, Pod, Reading};
-use crate::usage::walk::DiskUsage;
 
 const DEFAULT_INTERFACE: &str = "eth0";
 

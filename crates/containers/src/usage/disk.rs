@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -10,14 +11,14 @@ use nodeling_agent::clock;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::filesystem::Filesystem;
 use super::shares;
-use super::walk::{self, DiskUsage};
 use crate::dependencies::Dependencies;
+use crate::files::filesystem::Filesystem;
+use crate::files::walk::{self, DiskUsage};
 use crate::files::{Paths, blocking};
 use crate::pod::WholePod;
 use crate::registry::PodView;
-use crate::volumes::{MeasuredVolume, measured_volumes};
+use crate::volumes::{MeasuredVolume, csi_usage, measured_volumes};
 
 /// How long a result is reused. That of a slow walk is kept for longer, so that walks take a small share of a CPU.
 const MIN_REUSE: Duration = Duration::from_secs(10);
@@ -56,6 +57,21 @@ pub struct VolumeDisk {
     pub is_ephemeral: bool,
     pub claim: Option<String>,
     pub filesystem: Filesystem,
+}
+
+/// What drivers say of the pod's CSI volumes. They are asked before this is awaited.
+pub fn csi_volumes(dependencies: &Arc<Dependencies>, view: &PodView) -> impl Future<Output = Vec<VolumeDisk>> + use<> {
+    let answers = csi_usage(dependencies, &view.pod.borrow().metadata().uid);
+    async move {
+        let volumes = answers.await.into_iter().map(|(meter, filesystem)| VolumeDisk {
+            name: meter.name.clone(),
+            used: filesystem.used,
+            is_ephemeral: false,
+            claim: meter.claim.clone(),
+            filesystem,
+        });
+        volumes.collect()
+    }
 }
 
 impl PodDisk {

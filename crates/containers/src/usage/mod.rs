@@ -3,7 +3,6 @@
 pub mod cgroup;
 pub mod cgroup_details;
 pub mod disk;
-pub mod filesystem;
 mod kernel_file;
 pub mod network;
 pub mod reading;
@@ -11,7 +10,6 @@ pub mod readings;
 mod shares;
 #[cfg(test)]
 mod tests;
-pub mod walk;
 
 /// The latest results, which requests share.
 pub struct Usage {

@@ -14,9 +14,9 @@ use nodeling_model::signal::SignalLevel;
 
 use super::cgroup::{CgroupReader, Memory};
 use super::cgroup_details::{Details, DeviceNames};
-use super::filesystem::{Filesystem, on_block_devices};
 use super::kernel_file::{read, value};
 use super::network::{Interface, interfaces};
+use crate::files::filesystem::{Filesystem, on_block_devices};
 use crate::runs::ContainerRun;
 
 /// The shortest time over which a rate is taken. It holds ten periods of a CPU quota.

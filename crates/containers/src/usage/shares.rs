@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::filesystem::Filesystem;
+use crate::files::filesystem::Filesystem;
 
 const PATIENCE: Duration = Duration::from_millis(250);
 /// While another question is open. Pods are measured in turn, and many may use the server that is lost.

@@ -10,7 +10,7 @@ use nodeling_model::pod::{NodeTerms, PodMeta};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::csi::CsiSource;
+use super::csi_source::CsiSource;
 use super::failure::{Cause, Failure, api_message};
 use super::host_path::HostPath;
 use super::layout::{PRIVATE, create_parents, is_file_name};

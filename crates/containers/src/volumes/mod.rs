@@ -7,6 +7,7 @@ mod atomic_writer;
 mod block;
 mod claim;
 mod csi;
+mod csi_source;
 mod empty_dir;
 mod failure;
 mod host_path;
@@ -28,7 +29,7 @@ mod tests;
 mod token;
 mod worker;
 
-pub use self::csi::{NodeVolumes as CsiVolumes, recover as recover_csi, usage as csi_usage};
+pub use self::csi::{recover as recover_csi, usage as csi_usage};
 pub use self::host_path::has_backstep;
 pub use self::layout::is_file_name;
 pub use self::measured::{MeasuredVolume, measured_volumes};

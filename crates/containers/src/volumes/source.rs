@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{
 };
 
 use super::claim::Claim;
-use super::csi::CsiSource;
+use super::csi_source::CsiSource;
 use super::host_path::HostPath;
 use super::layout::Plugin;
 use super::nfs::Share;

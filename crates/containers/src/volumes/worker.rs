@@ -14,7 +14,6 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::atomic_writer::is_written;
-use super::csi::{self, CsiVolume};
 use super::empty_dir::{EmptyDir, Medium};
 use super::failure::{Cause, Failure, Retries};
 use super::host_path::HostPath;
@@ -77,11 +76,7 @@ impl VolumeWorker<'_> {
         let outcome = match source {
             Err(unsupported) => Err(Cause::Watched.failure(unsupported)),
             Ok(Source::Claim(claim)) => return Box::pin(self.set_up_claim(claim)).await,
-            Ok(Source::Csi(source)) => {
-                let volume = CsiVolume { source, name: &self.name, claim: None, read_only: source.read_only };
-                let mounted = self.managed(PathBuf::new(), source.read_only);
-                return Box::pin(csi::keep_published(self, volume, mounted)).await;
-            }
+            Ok(Source::Csi(source)) => return Box::pin(self.keep_inline_published(source)).await,
             Ok(Source::Projected(source)) => self.keep_current(source).await,
             Ok(Source::HostPath(source)) => set_up_host_path(source, &self.name).await.map(|it| self.publish(it)),
             Ok(Source::Nfs { share, read_only }) => {

@@ -10,9 +10,9 @@ use tonic::Code;
 use super::claim_status::{ClaimStatus, Plan, storage};
 use super::client::text;
 use super::messages::{Capability, CapacityRange, ExpandRequest};
-use super::node_volumes::VolumeState;
 use super::objects::secrets;
 use super::set_up::Operation;
+use crate::csi::VolumeState;
 use crate::files::blocking;
 use crate::volumes::failure::{Cause, Failure, api_message};
 

@@ -6,26 +6,25 @@
 mod claim_status;
 mod client;
 mod expansion;
+mod found;
 mod messages;
 mod mount_table;
-mod node_volumes;
 mod objects;
 mod records;
 mod recovery;
+mod requests;
 mod selinux;
 mod set_up;
-mod source;
 mod tear_down;
 mod usage;
 mod worker;
 
-pub use self::node_volumes::NodeVolumes;
 pub use self::records::remove_unless_recorded;
 pub use self::recovery::recover;
-pub use self::source::CsiSource;
+pub use self::set_up::CsiVolume;
 pub use self::tear_down::tear_down;
 pub use self::usage::usage;
-pub use self::worker::{CsiVolume, keep_published};
+pub use self::worker::keep_published;
 
 /// What the kubelet's messages begin with.
 const PLUGIN: &str = "kubernetes.io/csi";

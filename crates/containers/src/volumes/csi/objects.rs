@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::PLUGIN;
-use super::source::{CsiSource, Map, SecretReference};
+use crate::volumes::csi_source::{CsiSource, Map, SecretReference};
 use crate::volumes::failure::api_message;
 
 const STORAGE: &str = "/apis/storage.k8s.io/v1";

@@ -7,6 +7,7 @@ use nodeling_model::digest::sha256_of;
 use serde::{Deserialize, Serialize};
 
 use super::PLUGIN;
+use crate::csi::VolumeId;
 use crate::files::mount_point::is_mount_point;
 use crate::files::{Paths, remove_tree};
 use crate::volumes::block::DeviceMap;
@@ -15,16 +16,6 @@ use crate::volumes::layout::{PRIVATE, Plugin, PodDirectory, create_directories, 
 const RECORD: &str = "vol_data.json";
 const TARGET: &str = "mount";
 const STAGING: &str = "globalmount";
-
-/// A volume as the node stages it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct VolumeId {
-    pub driver: String,
-    pub handle: String,
-    /// In block mode, the PersistentVolume's name, which its paths are made from.
-    pub block: Option<String>,
-    pub inline: bool,
-}
 
 /// The fields are in the kubelet's order, so that both agents write the same bytes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,15 +11,14 @@ use super::PLUGIN;
 use super::client::{Capabilities, NodeClient, is_final, text};
 use super::messages::{Capability, PublishRequest, StageRequest, VolumeCapability};
 use super::mount_table::MountTable;
-use super::node_volumes::{NodeVolume, Progress, VolumeState};
 use super::objects::{DriverSpec, secrets};
 use super::records::{Record, remove_mount_directory};
-use super::source::Map;
-use super::worker::CsiVolume;
+use crate::csi::{NodeVolume, Progress, VolumeState};
 use crate::dependencies::Dependencies;
 use crate::files::blocking;
 use crate::files::mount_point::is_mount_point;
 use crate::pod::WholePod;
+use crate::volumes::csi_source::{CsiSource, Map};
 use crate::volumes::failure::{Cause, Failure};
 use crate::volumes::layout::{PRIVATE, create_directories, create_parents};
 use crate::volumes::ownership::{Access, FsGroup};
@@ -30,6 +29,15 @@ const TOKENS_KEY: &str = "csi.storage.k8s.io/serviceAccount.tokens";
 
 /// By audience.
 pub type Tokens = Vec<(String, TokenCache)>;
+
+pub struct CsiVolume<'a> {
+    pub source: &'a CsiSource,
+    /// The PersistentVolume's, or that of an inline volume.
+    pub name: &'a str,
+    pub claim: Option<&'a str>,
+    /// Whether it is published read-only.
+    pub read_only: bool,
+}
 
 /// One turn at a volume, with what was learnt for it. Its requests give way when the pod stops, but a call to the driver
 /// never does, or it could go on beside the call that undoes it.

@@ -9,10 +9,11 @@ use futures_util::future::join_all;
 use nodeling_model::text::printable;
 
 use super::client::NodeClient;
+use super::found::node_volumes;
 use super::messages::Capability;
 use super::mount_table::MountTable;
-use super::node_volumes::{NodeVolume, NodeVolumes, Progress};
 use super::records::remove_mount_directory;
+use crate::csi::{NodeVolume, Progress};
 use crate::dependencies::Dependencies;
 use crate::files::blocking;
 
@@ -23,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(122);
 /// As under the kubelet, the pod does not wait for its volumes to be unstaged. Its subPaths must be unmounted already.
 pub async fn tear_down(dependencies: &Arc<Dependencies>, uid: &str) -> io::Result<()> {
     let mut used = Vec::new();
-    for volume in NodeVolumes::of(dependencies).await?.all().iter() {
+    for volume in node_volumes(dependencies).await?.all().iter() {
         for user in volume.users().iter_mut().filter(|user| user.uid == uid) {
             user.meters.clear();
             used.push((volume.clone(), user.name.clone(), user.published));

@@ -1,47 +1,24 @@
 //! What drivers say of their volumes' use. They are asked only when somebody reads the statistics.
 
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use nodeling_model::text::printable;
-use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::client::NodeClient;
 use super::messages::{Capability, Unit, VolumeUsage};
-use super::records::VolumeId;
+use crate::csi::{Meter, Reading, VolumeId};
 use crate::dependencies::Dependencies;
-use crate::usage::disk::VolumeDisk;
-use crate::usage::filesystem::Filesystem;
+use crate::files::filesystem::Filesystem;
 
 /// The kubelet's default `volumeStatsAggPeriod`.
 const REUSE: Duration = Duration::from_secs(60);
 /// After this long the last answer is used, so that one driver holds up no other figures.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// The statistics of one of a pod's volumes.
-pub struct Meter {
-    /// The volume's name in the pod.
-    name: String,
-    claim: Option<String>,
-    path: PathBuf,
-    asked_at: Mutex<Option<Instant>>,
-    latest: watch::Sender<Reading>,
-}
-
-#[derive(Default)]
-struct Reading {
-    filesystem: Option<Filesystem>,
-    is_awaited: bool,
-}
-
 impl Meter {
-    pub fn new(name: String, claim: Option<String>, path: PathBuf) -> Self {
-        Self { name, claim, path, asked_at: Mutex::default(), latest: watch::Sender::default() }
-    }
-
     /// Asks the driver if that is due. Returns until when its answer is worth waiting for.
     fn refresh(self: &Arc<Self>, dependencies: &Arc<Dependencies>, id: &VolumeId) -> Instant {
         let mut asked_at = self.asked_at.lock().unwrap_or_else(PoisonError::into_inner);
@@ -89,7 +66,10 @@ fn filesystem(usages: &[VolumeUsage]) -> Option<Filesystem> {
 }
 
 /// Those of the pod's CSI volumes whose drivers give figures. The drivers are asked before this is awaited.
-pub fn usage(dependencies: &Arc<Dependencies>, uid: &str) -> impl Future<Output = Vec<VolumeDisk>> + use<> {
+pub fn usage(
+    dependencies: &Arc<Dependencies>,
+    uid: &str,
+) -> impl Future<Output = Vec<(Arc<Meter>, Filesystem)>> + use<> {
     let mut meters = Vec::new();
     for volume in dependencies.csi_volumes.all().iter() {
         for meter in volume.users().iter().filter(|user| user.uid == uid).flat_map(|user| &user.meters) {
@@ -100,13 +80,8 @@ pub fn usage(dependencies: &Arc<Dependencies>, uid: &str) -> impl Future<Output 
         let mut volumes = Vec::new();
         for (deadline, meter) in meters {
             let _ = timeout_at(deadline, meter.latest.subscribe().wait_for(|reading| !reading.is_awaited)).await;
-            volumes.extend(meter.latest.borrow().filesystem.map(|filesystem| VolumeDisk {
-                name: meter.name.clone(),
-                used: filesystem.used,
-                is_ephemeral: false,
-                claim: meter.claim.clone(),
-                filesystem,
-            }));
+            let filesystem = meter.latest.borrow().filesystem;
+            volumes.extend(filesystem.map(|filesystem| (meter, filesystem)));
         }
         volumes
     }

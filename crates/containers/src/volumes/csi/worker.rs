@@ -11,13 +11,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::client::NodeClient;
 use super::expansion::Moment;
-use super::node_volumes::{NodeVolume, NodeVolumes, Progress};
+use super::found::node_volumes;
 use super::objects::{DriverSpec, publish_context};
-use super::records::VolumeId;
-use super::set_up::{Operation, Tokens};
-use super::source::{CsiSource, Map};
-use super::usage::Meter;
+use super::set_up::{CsiVolume, Operation, Tokens};
 use super::{PLUGIN, selinux};
+use crate::csi::{Meter, NodeVolume, Progress, VolumeId};
+use crate::volumes::csi_source::{CsiSource, Map};
 use crate::volumes::failure::{Cause, Failure, Retries};
 use crate::volumes::layout::is_file_name;
 use crate::volumes::mounts::MountedVolume;
@@ -32,15 +31,6 @@ const DRIVER_RECHECK: Duration = Duration::from_secs(10);
 const ATTACH: [&str; 2] = ["MountVolume.WaitForAttach", "MapVolume.WaitForAttach"];
 const STAGE: [&str; 2] = ["MountVolume.MountDevice", "MapVolume.SetUpDevice"];
 const PUBLISH: [&str; 2] = ["MountVolume.SetUp", "MapVolume.MapPodDevice"];
-
-pub struct CsiVolume<'a> {
-    pub source: &'a CsiSource,
-    /// The PersistentVolume's, or that of an inline volume.
-    pub name: &'a str,
-    pub claim: Option<&'a str>,
-    /// Whether it is published read-only.
-    pub read_only: bool,
-}
 
 struct CsiWorker<'a> {
     worker: &'a VolumeWorker<'a>,
@@ -71,7 +61,7 @@ pub fn keep_published<'a>(
             block: source.block.then(|| name.to_owned()),
             inline: source.inline,
         };
-        let volumes = NodeVolumes::of(&worker.context.dependencies).await;
+        let volumes = node_volumes(&worker.context.dependencies).await;
         let volumes = volumes.map_err(|error| Failure::from(error).in_step("SetUp", name))?;
         let shared = volumes.add_user(id, &worker.pod().metadata().uid, name);
         CsiWorker { worker, volume, shared, mounted, is_set_up: false, republishes: false, tokens: Tokens::new() }
@@ -79,6 +69,13 @@ pub fn keep_published<'a>(
             .await;
         Ok(())
     })
+}
+
+impl VolumeWorker<'_> {
+    pub async fn keep_inline_published(&self, source: &CsiSource) -> Result<(), Failure> {
+        let volume = CsiVolume { source, name: &self.name, claim: None, read_only: source.read_only };
+        keep_published(self, volume, self.managed(PathBuf::new(), source.read_only)).await
+    }
 }
 
 impl CsiWorker<'_> {

@@ -1,22 +1,29 @@
 //! The node's CSI volumes, and the pods that use each.
 
-use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nodeling_model::quantity::Quantity;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
+use tokio::time::Instant;
 
-use super::records::VolumeId;
-use super::recovery;
-use super::usage::Meter;
-use crate::dependencies::Dependencies;
-use crate::files::blocking;
+use crate::files::filesystem::Filesystem;
 
 #[derive(Default)]
 pub struct NodeVolumes {
     volumes: Mutex<Vec<Arc<NodeVolume>>>,
     /// Set once `volumes` has what an earlier agent left.
-    recovered: OnceCell<()>,
+    pub recovered: OnceCell<()>,
+}
+
+/// A volume as the node stages it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct VolumeId {
+    pub driver: String,
+    pub handle: String,
+    /// In block mode, the PersistentVolume's name, which its paths are made from.
+    pub block: Option<String>,
+    pub inline: bool,
 }
 
 pub struct NodeVolume {
@@ -44,6 +51,28 @@ pub struct User {
     pub published: Progress,
     /// One for each of the pod's names for the volume.
     pub meters: Vec<Arc<Meter>>,
+}
+
+/// The statistics of one of a pod's volumes.
+pub struct Meter {
+    /// The volume's name in the pod.
+    pub name: String,
+    pub claim: Option<String>,
+    pub path: PathBuf,
+    pub asked_at: Mutex<Option<Instant>>,
+    pub latest: watch::Sender<Reading>,
+}
+
+#[derive(Default)]
+pub struct Reading {
+    pub filesystem: Option<Filesystem>,
+    pub is_awaited: bool,
+}
+
+impl Meter {
+    pub fn new(name: String, claim: Option<String>, path: PathBuf) -> Self {
+        Self { name, claim, path, asked_at: Mutex::default(), latest: watch::Sender::default() }
+    }
 }
 
 /// How far staging or publishing has got. All but `No` has to be undone.
@@ -108,19 +137,6 @@ pub fn find_or_add(volumes: &mut Vec<Arc<NodeVolume>>, id: VolumeId) -> Arc<Node
 }
 
 impl NodeVolumes {
-    /// The first call reads the records on disk.
-    pub async fn of(dependencies: &Dependencies) -> io::Result<&Self> {
-        let this = &dependencies.csi_volumes;
-        let recover = || async {
-            let paths = dependencies.paths.clone();
-            let found = blocking(move || recovery::read(&paths)).await?;
-            *this.all() = found;
-            io::Result::Ok(())
-        };
-        this.recovered.get_or_try_init(recover).await?;
-        Ok(this)
-    }
-
     pub fn all(&self) -> MutexGuard<'_, Vec<Arc<NodeVolume>>> {
         self.volumes.lock().unwrap_or_else(PoisonError::into_inner)
     }

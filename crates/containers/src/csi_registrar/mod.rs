@@ -1,5 +1,7 @@
 //! Takes the plugins that are CSI drivers, and keeps the API server's record of them.
 
+mod node_info;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,9 +15,9 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::Driver;
-use super::node_info::{Error, NodeInfo, write_csi_node, write_node};
+use self::node_info::{Error, NodeInfo, write_csi_node, write_node};
 use crate::cri::{channel, message, messages, unary};
+use crate::csi::Driver;
 use crate::dependencies::{ClaimedNode, Dependencies};
 use crate::plugins::{Handler, Plugin};
 
