@@ -35,8 +35,8 @@ from harness.wait import PATIENCE_SECONDS
 
 WEBSOCKET = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13",
              "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA==", "Sec-WebSocket-Protocol": "v4.channel.k8s.io"}
-READS = ["/pods", "/runningpods/", "/configz", "/healthz", "/metrics", "/metrics/resource", "/metrics/cadvisor", "/stats/summary",
-         "/metrics/probes", "/containerLogs/none/pod/main"]
+READS = ["/pods", "/runningpods/", "/configz", "/healthz", "/metrics", "/metrics/resource", "/metrics/cadvisor", "/metrics/probes",
+         "/stats/summary", "/containerLogs/none/pod/main"]
 SESSIONS = ["/exec/{}/pod/main?command=true&output=1", "/attach/{}/pod/main?output=1", "/portForward/{}/pod?port=80"]
 CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 
@@ -184,9 +184,9 @@ EVERY_ROUTE = len(READS) + len(SESSIONS)
 @scenario("each route lets in only those with its right", expect={
     **{name: [401] * EVERY_ROUTE for name in ("no identity", "a bad token", "a foreign CA")},
     **{name: [403] * EVERY_ROUTE for name in ("a certificate without the right", "a token without the right")},
-    "a certificate's group": [200] * 8 + [404] * 4, "pods": [200, 200] + [403] * 10, "configz": [403, 403, 200] + [403] * 9,
-    "healthz": [403] * 3 + [200] + [403] * 8, "metrics": [403] * 4 + [200] * 3 + [403] * 5, "stats": [403] * 7 + [200] + [403] * 4,
-    "proxy": [200] * 4 + [403] * 4 + [404] + [403] * 3, "refusal": Has("verb=get, resource=nodes, subresource(s)=[pods proxy]")})
+    "a certificate's group": [200] * 9 + [404] * 4, "pods": [200, 200] + [403] * 11, "configz": [403, 403, 200] + [403] * 10,
+    "healthz": [403] * 3 + [200] + [403] * 9, "metrics": [403] * 4 + [200] * 4 + [403] * 5, "stats": [403] * 8 + [200] + [403] * 4,
+    "proxy": [200] * 4 + [403] * 5 + [404] + [403] * 3, "refusal": Has("verb=get, resource=nodes, subresource(s)=[pods proxy]")})
 def access(run: Run) -> object:
     def statuses(certificate: Path | None = None, token: str = "") -> list[int]:
         requests = [(path, "GET") for path in READS] + [(path.format("none"), "POST") for path in SESSIONS]
