@@ -32,6 +32,8 @@ NO_THRESHOLDS = "--eviction-hard="
 QUICK_STATUS = "--node-status-update-frequency=500ms"
 PATIENCE_SECONDS = 90
 PROXY_PORT = 8001
+# Once in some hundred starts, the kubelet dies of a race of its own (kubernetes/kubernetes#119637).
+KUBELET_RACE = "fatal error: concurrent map"
 # Below 20000, from where a sandbox picks its ports at random.
 FIRST_KUBELET_PORT = 11000
 
@@ -193,9 +195,14 @@ class Bench:
     def pressed_node(self, agent: Agent, kind: str) -> Object:
         """Its Node once that has this condition."""
         def pressed() -> Object | None:
+            if agent.process.poll() is not None:
+                raise Mismatch(f"  {agent.name} stopped")
             node: Object = self.api(f"/api/v1/nodes/{agent.name}")
             return node if condition(node, kind).get("status") == "True" else None
         return wait_for(f"{kind} on {agent.name}", pressed)
+
+    def has_lost_a_kubelet(self) -> bool:
+        return any(KUBELET_RACE in agent.log.read_text(errors="replace") for agent in self._agents)
 
     def last_words(self) -> str:
         return "".join(f"  {agent.name}: {line[:400]}\n" for agent in self._agents

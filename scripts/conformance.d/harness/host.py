@@ -7,8 +7,10 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 from . import relay
 from .api import Api, Object, PodWatch
@@ -25,6 +27,9 @@ HOME = Path("/run/conformance")
 ROOT_DIR, POD_LOGS = Path("/var/lib/kubelet"), Path("/var/log/pods")
 # With this flag, `Host.relay` can cut the agent off from the API server.
 THROUGH_RELAY = f"--kubeconfig={HOME}/relayed.kubeconfig"
+
+# Once in some hundred starts, the kubelet dies of a race of its own (kubernetes/kubernetes#119637).
+KUBELET_RACE = "fatal error: concurrent map"
 
 KUBELET_CONFIG: Object = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
@@ -79,6 +84,8 @@ class Host:
         self._pulled: set[str] = set()
         self._pulling = threading.Lock()
         self._numbers = itertools.count()
+        self._crashes = 0
+        self._reviving = threading.Lock()
         (HOME / "cni").mkdir()
         (HOME / "cni/pods.conflist").write_text(json.dumps(NETWORK))
         (HOME / "containerd.toml").write_text(CONTAINERD_CONFIG)
@@ -88,6 +95,19 @@ class Host:
         (HOME / "kubeconfig").write_text(self.api.node_kubeconfig(NODE, self.api.port))
         (HOME / "relayed.kubeconfig").write_text(self.api.node_kubeconfig(NODE, relay.PORT))
         self.provide(PAUSE)
+        threading.Thread(target=self._supervise, daemon=True).start()
+
+    def _supervise(self) -> None:
+        while True:
+            time.sleep(1)
+            self._revive_kubelet()
+
+    def _revive_kubelet(self) -> None:
+        """As its unit would, but only after a crash that Go's runtime reports."""
+        with self._reviving:
+            if hasattr(self, "agent") and self.agent.poll() == 2 and self.log().count(KUBELET_RACE) > self._crashes:
+                self._crashes = self.log().count(KUBELET_RACE)
+                self.agent = self.spawn("agent", cast(list[str], self.agent.args))
 
     def spawn(self, name: str, command: Sequence[str]) -> subprocess.Popen[bytes]:
         with (HOME / f"{name}.log").open("ab") as log:
@@ -153,7 +173,9 @@ class Host:
 
     def require_agent(self) -> None:
         if self.agent.poll() not in (None, -signal.SIGKILL):
-            raise Failure(f"{self.agent_name} exited with {self.agent.returncode}: {self.log()[-1000:]}")
+            self._revive_kubelet()
+            if self.agent.poll() is not None:
+                raise Failure(f"{self.agent_name} exited with {self.agent.returncode}: {self.log()[-1000:]}")
 
     def provide(self, reference: str) -> None:
         """Pulls an image once, if it is meant to be present."""

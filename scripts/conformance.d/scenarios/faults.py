@@ -87,12 +87,15 @@ def disturbances(run: Run, first: Object) -> list[str]:
 
 
 def processes() -> Iterator[str]:
-    """The name of each process that belongs to a pod."""
+    """The name of each process in a pod's cgroup.
+
+    Shims are left out. containerd can lose an empty one when a call is cut short, and no CRI call then reaches it. A shim
+    that the agent could have removed shows as its sandbox.
+    """
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            name = (process / "comm").read_text().strip()
-            if name.startswith("containerd-shim") or "kubepods" in (process / "cgroup").read_text():
-                yield name
+            if "kubepods" in (process / "cgroup").read_text():
+                yield (process / "comm").read_text().strip()
 
 
 def traces(run: Run) -> list[str]:
