@@ -32,7 +32,7 @@ fn metadata(reply: &str) -> Metadata {
     serde_json::from_str::<Reply>(reply).unwrap().metadata
 }
 
-fn for_each(count: usize, work: impl Fn(usize) + Sync) {
+pub fn for_each(count: usize, work: impl Fn(usize) + Sync) {
     let next = AtomicUsize::new(0);
     let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|index| *index < count);
     std::thread::scope(|scope| {

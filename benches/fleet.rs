@@ -121,7 +121,7 @@ pub fn register(scores: &mut Scores) {
         let bare = rate("a bare client", &|cluster| bare::register(cluster, &node, &lease, MANY));
         rate("the fleet", &|cluster| drop(Fleet::start(cluster, MANY))) / bare
     };
-    scores.at_least("rate, over a bare client's", median((0..ROUNDS).map(round).collect()), 0.7);
+    scores.at_least("rate, over a bare client's", median((0..ROUNDS).map(round).collect()), 0.85);
 }
 
 pub fn hold(scores: &mut Scores) {

@@ -3,6 +3,7 @@
 mod bare;
 mod fleet;
 mod inputs;
+mod kwok;
 mod measure;
 mod plan;
 mod readers;
@@ -17,10 +18,11 @@ use measure::Scores;
 
 type Benchmark = fn(&mut Scores);
 
-const BENCHMARKS: [(&str, Benchmark); 8] = [
+const BENCHMARKS: [(&str, Benchmark); 9] = [
     ("register", fleet::register),
     ("hold", fleet::hold),
     ("pods", fleet::pods),
+    ("kwok", kwok::run),
     ("limit", fleet::limit),
     ("readers", readers::run),
     ("soak", soak::run),

@@ -24,6 +24,11 @@ impl Scores {
         self.judge(what, figure, &format!("at least {target}"), figure >= target);
     }
 
+    pub fn missing(&mut self, what: &str) {
+        self.missed += 1;
+        println!("MISSING {what}");
+    }
+
     fn judge(&mut self, what: &str, figure: f64, target: &str, met: bool) {
         self.missed += usize::from(!met);
         println!("{} {what}: {figure:.3} ({target})", if met { "met   " } else { "MISSED" });
@@ -52,7 +57,7 @@ pub fn descriptors(pid: u32) -> usize {
     process(pid).fd_count().unwrap()
 }
 
-fn cpu_seconds(pid: u32) -> f64 {
+pub fn cpu_seconds(pid: u32) -> f64 {
     let stat = process(pid).stat().unwrap();
     (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
 }

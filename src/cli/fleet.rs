@@ -7,15 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodeling_agent::apiserver::Api;
+use nodeling_agent::clock;
 use nodeling_agent::document::Document;
 use nodeling_agent::error::{Error, Result};
-use nodeling_agent::fleet_file::{self as description, POOL_KEYS, Pool, PoolBuilder};
+use nodeling_agent::fleet_file::{self as description, FleetFile, POOL_KEYS, PoolBuilder};
 use nodeling_agent::settings::{Defaults, Key, resolve};
 use nodeling_agent::signals::Signals;
 use nodeling_model::resources::MI;
 use nodeling_model::text::quoted;
 use nodeling_model::{Invalid, duration};
-use nodeling_simulator::fleet::{self, Console, Options, Shard};
+use nodeling_simulator::fleet::{self, Adoption, Console, FleetConfig, Options, Shard};
+use nodeling_simulator::rules::Rules;
 use tokio::time::timeout;
 
 use super::settings_flags::{Flags, Selection};
@@ -31,6 +33,9 @@ Examples:
 
   # Pools from a file, ready for pods. Edit the file and send SIGHUP to grow or shrink them
   nodeling fleet --kubeconfig test.conf --file examples/fleet.toml --guard-taint=false
+
+  # Bring to life the Nodes that an autoscaler makes
+  nodeling fleet --kubeconfig test.conf --adopt type=kwok
 
   # Simulate a fault, and end it
   kubectl annotate node sim-3 nodeling/fault=memory-pressure
@@ -61,13 +66,23 @@ pub struct Args {
     /// The kubeconfig's context to use [default: its current one]
     #[arg(long, value_name = "NAME", requires = "kubeconfig")]
     context: Option<String>,
-    /// Read pools (groups of identical nodes) from a fleet file. A flag overrides that setting in every pool
+    /// Read pools (groups of identical nodes) and rules for pods from a fleet file. A flag overrides that setting in every pool
     #[arg(short, long, alias = "fleet", value_name = "FILE")]
     #[arg(conflicts_with_all = ["nodes", "name_prefix", "capacity", "zones", "address_range"])]
     file: Option<PathBuf>,
     /// Share the fleet among N processes: this one runs every Nth node of each pool, starting at number I
     #[arg(long, value_name = "I/N", default_value = "0/1")]
     shard: Shard,
+    /// Also bring to life the Nodes that others make with these labels, such as type=kwok. They are never deleted. May be
+    /// repeated
+    #[arg(long, value_name = "SELECTOR", conflicts_with = "delete")]
+    adopt: Vec<String>,
+    /// Answer the kubelet's API for all the nodes on this loopback port, or with 0 on none [default: a free one]
+    #[arg(long, value_name = "PORT")]
+    port: Option<u16>,
+    /// The CA of the client certificates that this port believes, such as the API server's. Tokens work without it
+    #[arg(long, value_name = "FILE")]
+    client_ca_file: Option<PathBuf>,
     /// Leave the Nodes in the cluster on exit
     #[arg(long)]
     keep: bool,
@@ -80,7 +95,7 @@ pub struct Args {
 
     /// How many nodes
     #[arg(long, value_name = "COUNT", help_heading = "Pool", allow_negative_numbers = true)]
-    #[arg(required_unless_present_any = ["file", "delete"])]
+    #[arg(required_unless_present_any = ["file", "delete", "adopt"])]
     nodes: Option<String>,
     /// The nodes are PREFIX-0, PREFIX-1 and so on [default: sim]
     #[arg(long, value_name = "PREFIX", help_heading = "Pool")]
@@ -108,12 +123,23 @@ pub struct Args {
 }
 
 impl Args {
-    /// Checks the pools, without a cluster.
+    /// Checks the pools, the rules and the selectors, without a cluster.
     pub fn node_count(&self) -> Result<usize> {
-        Ok(self.pools()?.iter().map(|pool| pool.count).sum())
+        self.adoption()?;
+        Ok(self.config()?.pools.iter().map(|pool| pool.count).sum())
     }
 
-    fn pools(&self) -> Result<Vec<Pool>> {
+    fn adoption(&self) -> Result<Option<Adoption>> {
+        if self.adopt.is_empty() {
+            return Ok(None);
+        }
+        let selectors =
+            self.adopt.iter().map(|text| text.parse().map_err(|why| Error::input(format!("--adopt: {why}"))));
+        let defaults = PoolBuilder::default().finish(&[self.pool.layer()], "the flags")?;
+        Ok(Some(Adoption::new(selectors.collect::<Result<_>>()?, defaults)))
+    }
+
+    fn config(&self) -> Result<FleetConfig> {
         let mut draft = PoolBuilder::default();
         each("--nodes", &self.nodes, |text| draft.set_count(text))?;
         each("--name-prefix", &self.name_prefix, |text| draft.set_prefix(text))?;
@@ -126,10 +152,17 @@ impl Args {
             pair(text).and_then(|(key, value)| draft.add_label(key, value))
         })?;
         each("--register-with-taints", &self.register_with_taints, |text| draft.add_taint(text))?;
-        match &self.file {
-            Some(path) => description::read(&Document::read(path, 4 * MI)?, &self.pool.layer(), &draft),
-            None => Ok(vec![draft.finish(&[self.pool.layer()], "the pool in the flags")?]),
+        let Some(path) = &self.file else {
+            let pool = draft.finish(&[self.pool.layer()], "the pool in the flags")?;
+            let has_pool = self.nodes.is_some() || self.adopt.is_empty();
+            return Ok(FleetConfig { pools: has_pool.then_some(pool).into_iter().collect(), ..FleetConfig::default() });
+        };
+        let document = Document::read(path, 4 * MI)?;
+        let FleetFile { pools, rules } = description::read(&document, &self.pool.layer(), &draft)?;
+        if pools.is_empty() && !rules.is_empty() && self.adopt.is_empty() {
+            return Err(document.place(1).error("there are rules and no nodes; add a [[pool]], or pass --adopt"));
         }
+        Ok(FleetConfig { pools, rules: Rules::read(&rules, clock::now().wall)?.into() })
     }
 }
 
@@ -154,44 +187,54 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     let settings = resolve(&[layer], Defaults::Nodeling).checked()?.settings;
     logging::set_verbosity(settings.verbosity);
     let Args { shard, keep, allow_real_cluster, .. } = args;
-    let options = Options { shard, keep, allow_real_cluster, health: settings.health, default_port };
+    let (adoption, port, client_ca_file) = (args.adoption()?, args.port, args.client_ca_file.clone());
+    let options = Options {
+        adoption,
+        port,
+        client_ca_file,
+        shard,
+        keep,
+        allow_real_cluster,
+        health: settings.health,
+        default_port,
+    };
     let console = Console::start(|line| drop(output::print(&format!("{line}\n"))))?;
     let args = Arc::new(args);
     block_on(async {
         let Signals { mut stop, reload: mut hangup } = Signals::listen()?;
         let prepare = async {
-            let pools = first_pools(&args).await?;
-            Ok::<_, Error>((pools, Api::for_writer(args.kubeconfig.as_deref(), args.context.as_deref()).await?))
+            let config = first_config(&args).await?;
+            Ok::<_, Error>((config, Api::for_writer(args.kubeconfig.as_deref(), args.context.as_deref()).await?))
         };
-        let (pools, api) = tokio::select! {
+        let (config, api) = tokio::select! {
             prepared = prepare => prepared?,
             _ = stop.asked() => {
                 return if args.delete { Err(Error::runtime("stopped before any node was removed")) } else { Ok(()) };
             }
         };
         if args.delete {
-            return fleet::delete(api, &pools, shard, stop, console).await;
+            return fleet::delete(api, &config.pools, shard, stop, console).await;
         }
-        let next_pools = async || {
+        let next_config = async || {
             hangup.recv().await;
-            timeout(READ_TIMEOUT, read_pools(&args)).await.unwrap_or_else(|_| Err(Error::runtime(slow_read(&args))))
+            timeout(READ_TIMEOUT, read_config(&args)).await.unwrap_or_else(|_| Err(Error::runtime(slow_read(&args))))
         };
-        fleet::run(api, pools, options, stop, next_pools, console).await
+        fleet::run(api, config, options, stop, next_config, console).await
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// On another thread, because the file, or a capture that it names, may be on a mount that hangs.
-async fn read_pools(args: &Arc<Args>) -> Result<Vec<Pool>> {
+async fn read_config(args: &Arc<Args>) -> Result<FleetConfig> {
     let args = args.clone();
-    tokio::task::spawn_blocking(move || args.pools()).await.map_err(Error::runtime)?
+    tokio::task::spawn_blocking(move || args.config()).await.map_err(Error::runtime)?
 }
 
 /// Has no time limit, since the file may be a pipe from a slow program.
-async fn first_pools(args: &Arc<Args>) -> Result<Vec<Pool>> {
-    let mut reading = pin!(read_pools(args));
-    if let Ok(pools) = timeout(READ_TIMEOUT, &mut reading).await {
-        return pools;
+async fn first_config(args: &Arc<Args>) -> Result<FleetConfig> {
+    let mut reading = pin!(read_config(args));
+    if let Ok(config) = timeout(READ_TIMEOUT, &mut reading).await {
+        return config;
     }
     tracing::warn!("still waiting: {}", slow_read(args));
     reading.await

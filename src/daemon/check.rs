@@ -78,7 +78,7 @@ async fn check_node(loaded: &DaemonConfig, credentials: Option<&Credentials>) ->
     // A token alone is not tried: all that it can do is request a certificate, which is a write.
     if let Some(api) = credentials.joined() {
         let instance = instance::peek(&loaded.settings.state_dir, &loaded.machine);
-        let agent = loaded.agent(HostRuntime::simulated());
+        let agent = loaded.agent(HostRuntime::Simulated(Box::default()));
         match agent.check_name(&api.within(nodeling_agent::agent::HOST_REQUEST_TIMEOUT), &instance).await {
             Ok(None) => {}
             Ok(Some(conflict)) => return Err(conflict_error(name, &conflict, &loaded.settings)),

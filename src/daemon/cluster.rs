@@ -71,6 +71,7 @@ impl Daemon {
             never = watch => match never {},
             never = context.write_events() => match never {},
             never = keep_version => never,
+            never = self.references.check(api) => match never {},
         }
     }
 
@@ -110,6 +111,7 @@ pub(super) fn conflict_error(name: &NodeName, conflict: &NameConflict, settings:
             "the Node {name} belongs to a kubelet ({version}), and nodeling would run none of its containers; \
              {other_name}, or stop that kubelet permanently and pass --take-over"
         ),
+        NameConflict::HostsLease => format!("the Node {name} belongs to another host; {other_name}"),
         NameConflict::Agent(lease) => format!(
             "another agent is heartbeating as {name}: it renewed the Lease {} s ago; {other_name}, or stop that agent \
              and wait {} s or pass --take-over",

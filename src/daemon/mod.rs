@@ -36,6 +36,7 @@ use nodeling_model::allocatable::Allocation;
 use nodeling_model::digest::number_of;
 use nodeling_model::machine::Machine;
 use nodeling_model::signal::Sample;
+use nodeling_simulator::runtime::{ReferenceChecker, SimulatedRuntime};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
@@ -102,6 +103,8 @@ struct Daemon {
     /// Only with `--runtime cri`.
     containers: Option<Containers>,
     kubelet_api: Option<KubeletApi>,
+    /// Only simulated pods use it.
+    references: ReferenceChecker,
     recorder: Arc<EventRecorder>,
     host: Host,
     sampler: Sampler,
@@ -129,13 +132,14 @@ pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> +
     let endpoints = Endpoints::open(loaded.settings.health, loaded.default_port)?;
     let containers = runtime.as_ref().map(|runtime| runtime.containers.clone());
     let static_pods = containers.as_ref().and_then(|containers| containers.static_pods(loaded.machine.name.as_str()));
+    let references = ReferenceChecker::default();
     let agent = Arc::new(match &containers {
         Some(containers) => {
             let agent = loaded.agent(HostRuntime::Cri(containers.start().into()));
             agent.set_runtime_status(containers.status().borrow().clone());
             agent
         }
-        None => loaded.agent(HostRuntime::simulated()),
+        None => loaded.agent(HostRuntime::Simulated(SimulatedRuntime::new(&references).into())),
     });
     if static_pods.is_some() {
         agent.expect_static_pods(membership.is_none());
@@ -153,6 +157,7 @@ pub async fn run(mut signals: Signals, load: impl Fn() -> Result<DaemonConfig> +
         agent,
         containers,
         kubelet_api,
+        references,
         recorder: Arc::default(),
         host: loaded.host,
         settings: loaded.settings,

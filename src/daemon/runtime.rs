@@ -18,6 +18,7 @@ use nodeling_model::pod::Pod;
 use nodeling_model::resize::ContainerResources;
 use nodeling_model::signal::Usage;
 use nodeling_simulator::runtime::SimulatedRuntime;
+use serde_json::Value;
 
 pub enum HostRuntime {
     Simulated(Box<SimulatedRuntime>),
@@ -32,12 +33,6 @@ pub enum HostPodSpec {
 pub enum HostPod {
     Simulated(Box<<SimulatedRuntime as PodRuntime>::Handle>),
     Cri(Box<CriPod>),
-}
-
-impl HostRuntime {
-    pub fn simulated() -> Self {
-        Self::Simulated(Box::default())
-    }
 }
 
 impl From<Pod> for HostPodSpec {
@@ -175,6 +170,10 @@ impl PodRuntime for HostRuntime {
 
     fn details(&self, handle: &HostPod, index: usize) -> Option<ContainerDetails> {
         either!(self as runtime, handle: HostPod => runtime.details(handle, index))
+    }
+
+    fn resources(&self, handle: &HostPod, index: usize) -> Option<Value> {
+        either!(self as runtime, handle: HostPod => runtime.resources(handle, index))
     }
 
     fn usage(&self, handle: &HostPod, pod: &PodSummary) -> Option<Usage> {

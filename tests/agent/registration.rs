@@ -39,8 +39,8 @@ fn registers_with_the_kubelets_numbers_and_events() {
         {"type": "Hostname", "address": agent.name},
     ]);
     assert_eq!(node["status"]["addresses"], addresses);
-    let series = format!("v1.{}.0+nodeling.", cluster.get("/version")["minor"].as_str().unwrap());
-    assert!(node["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap().starts_with(&series), "{node}");
+    let version = format!("v{}+nodeling.", cluster.version());
+    assert!(node["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap().starts_with(&version), "{node}");
     assert!(process.log().contains("DiskPressure can never fire"));
     let events = ["Starting", "NodeHasSufficientMemory", "NodeHasNoDiskPressure", "NodeHasSufficientPID", "NodeReady"];
     eventually("the start-up Events", || event_reasons(cluster, &agent.name) == events);

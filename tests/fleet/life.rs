@@ -84,15 +84,43 @@ fn sighup_grows_and_shrinks_pools_and_a_bad_file_changes_nothing() {
     assert_eq!((pool(cluster, &a).len(), pool(cluster, &b).len()), (1, 3));
     assert_eq!(last_reload(), Some(0.0));
 
-    describe(["5", "1"], "labels = { tier = 'new' }\ntaints = ['new:NoSchedule']");
+    describe(["2", "2"], "");
     process.signal(Signal::SIGHUP);
     wait_for_summaries(&mut process, 2);
+    assert_eq!((pool(cluster, &a).len(), pool(cluster, &b).len()), (1, 2), "the deleted Node's pool has not changed");
+
+    describe(["5", "1"], "labels = { tier = 'new' }\ntaints = ['new:NoSchedule']");
+    process.signal(Signal::SIGHUP);
+    wait_for_summaries(&mut process, 3);
     eventually("the new pools", || {
         let nodes = [pool(cluster, &a), pool(cluster, &b)].concat();
         texts(&nodes, "/metadata/labels/tier") == ["new"; 6] && nodes.iter().all(|node| has_taint(node, "new"))
     });
     assert_eq!(cluster.node(&format!("{a}-0"))["metadata"]["uid"], kept);
     assert_eq!(last_reload(), Some(1.0));
+    process.stop(Signal::SIGINT).exits(0);
+}
+
+#[test]
+fn a_pool_changes_its_version_a_batch_at_a_time() {
+    let (cluster, prefix, file) = (Cluster::shared(), unique("upgraded"), tempfile::NamedTempFile::new().unwrap());
+    let describe = |version: &str, interval: &str| {
+        let keys = format!("kubernetes-version = '{version}'\nupgrade-batch = 2\nupgrade-interval = '{interval}'");
+        std::fs::write(&file, format!("[[pool]]\nname-prefix = '{prefix}'\ncount = 5\n{keys}")).unwrap();
+    };
+    let versions = || {
+        let versions = texts(&pool(cluster, &prefix), "/status/nodeInfo/kubeletVersion");
+        versions.iter().map(|version| version[..7].to_owned()).collect::<Vec<_>>()
+    };
+    describe("1.29.1", "1h");
+    let mut process = start(fleet(cluster, &["--file", &text(file.path())]));
+    describe("1.29.2", "1h");
+    process.signal(Signal::SIGHUP);
+    wait_for_summaries(&mut process, 2);
+    assert_eq!(versions(), ["v1.29.2", "v1.29.2", "v1.29.1", "v1.29.1", "v1.29.1"]);
+    describe("1.29.3", "200ms");
+    process.signal(Signal::SIGHUP);
+    eventually("every batch", || versions() == ["v1.29.3"; 5]);
     process.stop(Signal::SIGINT).exits(0);
 }
 

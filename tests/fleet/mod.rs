@@ -1,9 +1,12 @@
 //! `nodeling fleet` against real control planes.
 
+mod adoption;
+mod behaviour;
 mod blocking;
 mod faults;
 mod life;
 mod outages;
+mod port;
 mod refusals;
 mod shards;
 

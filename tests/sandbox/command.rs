@@ -12,13 +12,13 @@ use crate::support::process::{Run, nodeling};
 use crate::support::{eventually, repo, text};
 
 /// Every file goes under `scratch`, and every process has it in its environment or its working directory.
-fn sandbox(scratch: &TempDir, args: &[&str]) -> Command {
+pub fn sandbox(scratch: &TempDir, args: &[&str]) -> Command {
     let mut command = nodeling(["sandbox"]);
     command.args(args).env("TMPDIR", scratch.path()).env("HOME", scratch.path());
     command
 }
 
-fn leftovers(scratch: &TempDir) -> Vec<String> {
+pub fn leftovers(scratch: &TempDir) -> Vec<String> {
     let is_ours = |process: &procfs::process::Process| {
         process.cwd().is_ok_and(|dir| dir.starts_with(scratch))
             || process.environ().is_ok_and(|variables| variables.values().any(|value| value == scratch.path()))
@@ -35,7 +35,7 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 3Gi}}}
 ---
 apiVersion: v1
 kind: Pod
-metadata: {name: app}
+metadata: {name: app, annotations: {nodeling/cpu-usage: 250m, nodeling/memory-usage: 64Mi}}
 spec:
   containers: [{name: app, image: app}]
   volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
@@ -49,6 +49,8 @@ fn a_command_gets_a_cluster_that_runs_pods_and_binds_claims_and_its_status_is_ou
         kubectl apply -f - >&2
         kubectl wait --for=condition=Ready pod/app --timeout=100s >&2
         kubectl get pvc data -o jsonpath='{.status.phase} {.status.capacity.storage}{\"\\n\"}'
+        kubectl top pod app --no-headers | tr -s ' '
+        kubectl logs app
         volume=$(kubectl get pv -o name)
         kubectl delete pod/app pvc/data --timeout=100s >&2
         kubectl wait --for=delete $volume --timeout=100s >&2
@@ -59,7 +61,10 @@ fn a_command_gets_a_cluster_that_runs_pods_and_binds_claims_and_its_status_is_ou
     let mut command = sandbox(&scratch, &flags);
     command.env("KUBECONFIG", "/dev/zero").args(["--", "sh", "-c", script]);
     let outcome = command.input(WORKLOAD).outcome().exits(42).says("node captured-host Ready");
-    assert_eq!(outcome.stdout, "7750m []\nBound 3Gi\n");
+    assert_eq!(
+        outcome.stdout,
+        "7750m []\nBound 3Gi\napp 250m 64Mi \nThe pod app is simulated by nodeling: no container runs, so there is no log.\n"
+    );
     assert!(fs::read_to_string(logs.path().join("kube-scheduler.log")).unwrap().contains("FLAG: --v=\"1\""));
     assert!(logs.path().join("nodeling.log").exists());
     assert_eq!(leftovers(&scratch), [""; 0]);

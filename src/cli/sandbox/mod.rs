@@ -17,13 +17,20 @@ use nodeling_simulator::sandbox::{self, Builder, ClusterInfo, Component, RunOpti
 use self::nodes::NodeFlags;
 use super::{block_on, output};
 
+const CONFIG_ARGUMENT: &str = "--config=";
 const EXAMPLES: &str = "\
 Examples:
   nodeling sandbox
   nodeling sandbox --kube-reserved=cpu=200m,memory=512Mi -- kubectl describe nodes
   sudo nodeling sandbox --runtime cri --image-archive app.tar -- bash
   nodeling sandbox --nodes 100 --capacity cpu=4,memory=32Gi -- go test ./e2e
-  nodeling sandbox --fleet examples/fleet.toml --kubernetes-version 1.29 -- bash";
+  nodeling sandbox --fleet examples/fleet.toml --kubernetes-version 1.29 -- bash
+  nodeling sandbox --replay production.yaml -- kubectl drain -l topology.kubernetes.io/zone=a --ignore-daemonsets
+
+  # A cluster that outlives the command
+  nodeling sandbox --fleet examples/fleet.toml --adopt type=kwok --detach --kubeconfig-out test.conf
+  nodeling sandbox --reload test.conf
+  nodeling sandbox --stop test.conf";
 
 /// Start a throwaway local Kubernetes cluster, with this host or simulated nodes in it
 #[derive(clap::Args)]
@@ -37,6 +44,18 @@ pub struct Args {
     /// Write the administrator's kubeconfig here once the nodes are schedulable, and remove it at the end
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     kubeconfig_out: Option<PathBuf>,
+    /// Return once the nodes are schedulable, and leave the cluster running until --stop
+    #[arg(long, requires = "kubeconfig_out", conflicts_with = "command")]
+    detach: bool,
+    /// Have the running sandbox of this kubeconfig read its fleet file again, and wait for its nodes
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, exclusive = true)]
+    reload: Option<PathBuf>,
+    /// Remove the running sandbox of this kubeconfig
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, exclusive = true)]
+    stop: Option<PathBuf>,
+    /// A KubeSchedulerConfiguration. Its clientConnection.kubeconfig is replaced with the sandbox's
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    scheduler_config: Option<PathBuf>,
     /// Write the logs of the control plane and the nodes to this directory, and keep them afterwards
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     log_dir: Option<PathBuf>,
@@ -96,13 +115,30 @@ impl Args {
 }
 
 pub fn execute(args: Args) -> Result<ExitCode> {
+    let printed = match (&args.reload, &args.stop) {
+        (Some(kubeconfig), _) => sandbox::reload(kubeconfig)? + "\n",
+        (_, Some(kubeconfig)) if sandbox::stop(kubeconfig)? => "Removed the sandbox.\n".to_owned(),
+        (_, Some(_)) => "The sandbox had ended already. Removed its kubeconfig.\n".to_owned(),
+        _ if args.detach && !sandbox::is_detached() => match block_on(sandbox::start_detached())? {
+            Ok(printed) => printed,
+            Err(status) => return Ok(status),
+        },
+        _ => return run(args),
+    };
+    output::print(&printed).map(|()| ExitCode::SUCCESS)
+}
+
+fn run(mut args: Args) -> Result<ExitCode> {
+    // Passed as it is, an ordinary file would leave the scheduler without a cluster.
+    let passed = args.scheduler_arg.extract_if(.., |argument| argument.starts_with(CONFIG_ARGUMENT)).last();
+    let scheduler_config = args.scheduler_config.take().or(passed.map(|it| it[CONFIG_ARGUMENT.len()..].into()));
     let nodes = args.nodes.validate()?;
     for warning in nodes.warnings() {
         output::note(&format!("warning: {warning}"));
     }
-    let has_command = !args.command.is_empty();
-    let options =
-        RunOptions { control_plane: args.builder(), nodes, kubeconfig_out: args.kubeconfig_out, command: args.command };
+    let (control_plane, has_command) = (args.builder(), !args.command.is_empty());
+    let Args { kubeconfig_out, detach, command, .. } = args;
+    let options = RunOptions { control_plane, nodes, scheduler_config, kubeconfig_out, detach, command };
     block_on(sandbox::run(options, |cluster| {
         if has_command {
             // Standard output belongs to the command.
@@ -110,21 +146,22 @@ pub fn execute(args: Args) -> Result<ExitCode> {
             write_with_timeout(move || lines.iter().for_each(|line| output::note(line)));
             Ok(())
         } else {
-            let text = instructions(cluster);
+            let text = instructions(cluster, detach);
             write_with_timeout(move || output::print(&text)).unwrap_or(Ok(()))
         }
     }))
 }
 
 /// Valid shell, so that the user can paste all of it.
-fn instructions(cluster: &ClusterInfo) -> String {
+fn instructions(cluster: &ClusterInfo, is_detached: bool) -> String {
     let [kubeconfig, kubectl_dir] =
         [&cluster.kubeconfig, &cluster.kubectl_dir].map(|path| shell_word(&path.to_string_lossy()));
     let comments = [&cluster.summary].into_iter().chain(&cluster.notes).map(|line| format!("# {}\n", printable(line)));
     let exports =
         cluster.env.iter().map(|(name, value)| format!("export {name}={}\n", shell_word(&value.to_string_lossy())));
+    let end = if is_detached { "nodeling sandbox --stop \"$KUBECONFIG\"" } else { "Ctrl-C" };
     format!(
-        "{}# Ctrl-C removes it all. To use the cluster and its kubectl from another shell:\n\
+        "{}# {end} removes it all. To use the cluster and its kubectl from another shell:\n\
          export KUBECONFIG={kubeconfig}\nexport PATH={kubectl_dir}:\"$PATH\"\n{}",
         comments.collect::<String>(),
         exports.collect::<String>()

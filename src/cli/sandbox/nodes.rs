@@ -50,12 +50,18 @@ pub struct NodeFlags {
     /// Register the simulated nodes that this fleet file describes, instead of this host
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     fleet: Option<String>,
+    /// Bring to life the Nodes that others make with these labels, such as an autoscaler's. May be repeated
+    #[arg(long, value_name = "SELECTOR")]
+    adopt: Vec<String>,
+    /// Start with the nodes, pods and workloads in this output of kubectl get nodes,pods -A -o yaml (or json)
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    replay: Option<PathBuf>,
     /// With none, pods stay Pending. With simulated, they are reported as Running, though no container starts. With
     /// cri, they run in a containerd and a network of the sandbox's own, which needs root [default: simulated]
     #[arg(long, value_name = "none|simulated|cri")]
     runtime: Option<String>,
     /// With --runtime cri: load the images in this file, which is from docker save or an OCI archive. May be repeated
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with_all = ["nodes", "fleet"])]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with_all = ["nodes", "fleet", "adopt", "replay"])]
     image_archive: Vec<PathBuf>,
     /// Taint and label the nodes so that pods and load balancers avoid them [default: false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -78,16 +84,17 @@ impl NodeFlags {
             ("zones", &self.zones),
             ("address-range", self.address_range.as_slice()),
             ("file", self.fleet.as_slice()),
+            ("adopt", &self.adopt),
             ("runtime", self.runtime.as_slice()),
             ("guard-taint", self.guard_taint.as_slice()),
         ] {
             args.extend(values.iter().map(|value| format!("--{name}={value}")));
         }
         args.push(format!("--healthz-port={}", self.healthz_port.as_deref().unwrap_or("0")));
-        if self.nodes.is_none() && self.fleet.is_none() {
+        if self.nodes.is_none() && self.fleet.is_none() && self.adopt.is_empty() && self.replay.is_none() {
             Nodes::host(args, self.image_archive.clone(), |args| host_node::load(parse::<SettingsFlags>(args)?.layer()))
         } else {
-            Nodes::fleet(args, |args| parse::<fleet::Args>(args)?.node_count())
+            Nodes::fleet(args, self.replay.as_deref(), |args| parse::<fleet::Args>(args)?.node_count())
         }
     }
 }
@@ -97,7 +104,7 @@ fn parse<T: clap::Args>(args: &[String]) -> Result<T> {
     matches.and_then(|matches| T::from_arg_matches(&matches)).map_err(|error| {
         match error.get(clap::error::ContextKind::InvalidArg) {
             Some(flag) if error.kind() == clap::error::ErrorKind::UnknownArgument => {
-                Error::input(format!("{flag} applies only to this host, which is not registered with --nodes or --fleet; remove one of the flags"))
+                Error::input(format!("{flag} applies only to this host, which is not registered with --nodes, --fleet, --adopt or --replay; remove one of the flags"))
             }
             _ => Error::input(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")),
         }

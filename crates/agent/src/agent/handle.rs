@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::state::AgentState;
 use crate::clock;
 use crate::node::{NodeConfig, NodeReadiness, NodeState};
-use crate::pods::{PodManager, PodRuntime, StaticPod, StaticPodSet};
+use crate::pods::{PodCounts, PodManager, PodRuntime, StaticPod, StaticPodSet};
 use crate::server::Counts;
 use crate::settings::ShutdownGracePeriod;
 
@@ -182,6 +182,11 @@ impl<R: PodRuntime> Agent<R> {
         self.state().node.readiness(clock::steady())
     }
 
+    /// Whether it has yet to register, or to write a change of its config.
+    pub fn is_settling(&self) -> bool {
+        self.readiness() == NodeReadiness::Registering || self.state().node.is_reconfiguring
+    }
+
     pub fn has_unconfirmed_creation(&self) -> bool {
         self.state().node.has_unconfirmed_creation(clock::steady())
     }
@@ -210,6 +215,10 @@ impl<R: PodRuntime> Agent<R> {
     pub fn pod_status(&self, uid: &str) -> Option<serde_json::Value> {
         let state = self.state();
         state.pods.current_status(uid, &state.node.config.machine.addresses.internal, clock::now())
+    }
+
+    pub fn has_pods(&self) -> bool {
+        self.state().pods.counts() != PodCounts::default()
     }
 
     /// Adds its pods to the counts by phase.

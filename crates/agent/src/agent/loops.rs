@@ -7,6 +7,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::time::Duration;
 
+use http::Method;
 use nodeling_model::event::Event;
 use nodeling_model::moment::Moment;
 use nodeling_model::names::NodeName;
@@ -19,7 +20,9 @@ use super::context::AgentContext;
 use super::handle::Agent;
 use crate::apiserver::{Api, ApiError, Backoff, EventRecorder, Patch, Permit, path};
 use crate::clock;
-use crate::node::{Lease, LeaseStep, NameConflict, NodeKind, NodeStep, WrittenLease};
+use crate::node::{
+    LEASE_API_VERSION, Lease, LeaseStep, LeaseWrite, NameConflict, NodeKind, NodeStep, ObjectVersion, WrittenLease,
+};
 use crate::pods::{MirrorWrite, PodRuntime, WriteKind, WriteOutcome};
 
 /// What a loop does after a step.
@@ -132,8 +135,7 @@ impl<R: PodRuntime> Agent<R> {
         };
         let outcome = match step {
             LeaseStep::Wait(until) => return Ok(Next::Wait(Some(until))),
-            LeaseStep::Create(lease) => api.create::<WrittenLease>(path::LEASES, &lease).await,
-            LeaseStep::Update(lease) => api.put(&path::lease(self.name().as_str()), &lease).await,
+            LeaseStep::Write(lease) => write_lease(api, *lease).await,
             LeaseStep::Read => match read_lease(api, &self.name(), began).await {
                 Ok((lease, server)) => {
                     self.state().node.lease_read(&uid, &context.instance, lease, server)?;
@@ -145,7 +147,7 @@ impl<R: PodRuntime> Agent<R> {
         };
         match outcome {
             Ok(written) => {
-                self.state().node.lease_written(&uid, written.metadata, began.steady, context.limiter.is_saturated());
+                self.state().node.lease_written(&uid, written, began.steady, context.limiter.is_saturated());
                 context.heartbeats.succeeded(clock::steady() - began.steady);
                 context.lease_errors.succeeded();
                 backoff.reset();
@@ -218,7 +220,10 @@ impl<R: PodRuntime> Agent<R> {
                 backoff.reset();
                 Next::Continue
             }
-            Err(error) => Next::BackOff(began.steady + context.failed(&context.node_errors, backoff, &error)),
+            Err(error) => {
+                self.state().node.is_reconfiguring &= error.is_conflict();
+                Next::BackOff(began.steady + context.failed(&context.node_errors, backoff, &error))
+            }
         })
     }
 
@@ -234,7 +239,7 @@ impl<R: PodRuntime> Agent<R> {
         let pod = path::pod(&write.namespace, &write.name);
         let response = match &write.kind {
             WriteKind::Status(patch) => api
-                .patch(&format!("{pod}/status"), Patch::Strategic, patch)
+                .patch_briefly(&format!("{pod}/status"), Patch::Strategic, patch)
                 .await
                 .map(|pod: PatchedPod| WriteOutcome::Patched { resource_version: pod.metadata.resource_version }),
             WriteKind::Delete { uid } => api.delete(&pod, Some(uid)).await.map(|()| WriteOutcome::Deleted),
@@ -301,6 +306,24 @@ struct PatchedPod {
 #[serde(rename_all = "camelCase")]
 struct PatchedMeta {
     resource_version: String,
+}
+
+async fn write_lease(api: &Api, lease: LeaseWrite) -> Result<ObjectVersion, ApiError> {
+    let (method, path) = match lease.stored {
+        Some(_) => (Method::PUT, path::lease(&lease.name)),
+        None => (Method::POST, path::LEASES.to_owned()),
+    };
+    if api.is_thrifty() {
+        return api
+            .write_protobuf(method, &path, [LEASE_API_VERSION, "Lease"], lease.into_message())
+            .await
+            .map(Into::into);
+    }
+    let written: WrittenLease = match method {
+        Method::PUT => api.put(&path, &lease.to_json()).await?,
+        _ => api.create(&path, &lease.to_json()).await?,
+    };
+    Ok(written.metadata)
 }
 
 /// The Lease if there is one, and the time by the server's clock.

@@ -16,11 +16,13 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::AbortHandle;
 
-use super::ApiError;
 use super::transport::{Dialer, dialer};
+use super::{ApiError, protobuf};
 use crate::error::Result;
 
 const JSON: &str = "application/json";
+/// Asks for an object's metadata alone.
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 /// How many objects a list asks for at first.
 pub(super) const FIRST_PAGE: usize = 500;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -31,6 +33,20 @@ pub(super) const MAX_RESPONSE_BYTES: usize = 1 << 30;
 pub enum Patch {
     Json,
     Strategic,
+    Merge,
+    /// Server-side apply. The path must name a `fieldManager`.
+    Apply,
+}
+
+impl Patch {
+    fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json-patch+json",
+            Self::Strategic => "application/strategic-merge-patch+json",
+            Self::Merge => "application/merge-patch+json",
+            Self::Apply => "application/apply-patch+yaml",
+        }
+    }
 }
 
 /// One set of connections. Dropping it closes them.
@@ -65,6 +81,7 @@ pub struct Api {
     server: Arc<str>,
     timeout: Duration,
     pub(super) largest_page: usize,
+    is_thrifty: bool,
 }
 
 impl Api {
@@ -84,6 +101,7 @@ impl Api {
             server,
             timeout: DEFAULT_TIMEOUT,
             largest_page: FIRST_PAGE,
+            is_thrifty: false,
         }
     }
 
@@ -129,6 +147,16 @@ impl Api {
         Self { largest_page: 16 * FIRST_PAGE, ..self }
     }
 
+    /// For a fleet, whose writes should cost the server little: Leases go as protobuf, and no body is searched for
+    /// unknown fields.
+    pub fn thrifty(self) -> Self {
+        Self { is_thrifty: true, ..self }
+    }
+
+    pub(crate) fn is_thrifty(&self) -> bool {
+        self.is_thrifty
+    }
+
     /// Its host and port.
     pub fn server(&self) -> &str {
         &self.server
@@ -145,21 +173,21 @@ impl Api {
 
     /// With the time by the server's clock, if it gave one.
     pub async fn get_dated<T: DeserializeOwned>(&self, path: &str) -> Result<(T, Option<Timestamp>), ApiError> {
-        let (head, body) = self.request_bytes(Method::GET, path, JSON, Vec::new()).await?.into_parts();
+        let (head, body) = self.request_bytes(Method::GET, path, [JSON; 2], Vec::new()).await?.into_parts();
         let date = head.headers.get(DATE).and_then(|date| rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
         Ok((serde_json::from_slice(&body)?, date))
     }
 
     pub(super) async fn get_bytes(&self, path: &str) -> Result<Bytes, ApiError> {
-        Ok(self.request_bytes(Method::GET, path, JSON, Vec::new()).await?.into_body())
+        Ok(self.request_bytes(Method::GET, path, [JSON; 2], Vec::new()).await?.into_body())
     }
 
     pub async fn create<T: DeserializeOwned>(&self, path: &str, object: &impl Serialize) -> Result<T, ApiError> {
-        self.write(Method::POST, path, JSON, serde_json::to_vec(object)?).await
+        self.write(Method::POST, path, [JSON; 2], serde_json::to_vec(object)?).await
     }
 
     pub async fn put<T: DeserializeOwned>(&self, path: &str, object: &impl Serialize) -> Result<T, ApiError> {
-        self.write(Method::PUT, path, JSON, serde_json::to_vec(object)?).await
+        self.write(Method::PUT, path, [JSON; 2], serde_json::to_vec(object)?).await
     }
 
     pub async fn patch<T: DeserializeOwned>(
@@ -168,37 +196,59 @@ impl Api {
         kind: Patch,
         patch: &impl Serialize,
     ) -> Result<T, ApiError> {
-        let media = match kind {
-            Patch::Json => "application/json-patch+json",
-            Patch::Strategic => "application/strategic-merge-patch+json",
-        };
-        self.write(Method::PATCH, path, media, serde_json::to_vec(patch)?).await
+        self.write(Method::PATCH, path, [kind.media_type(), JSON], serde_json::to_vec(patch)?).await
+    }
+
+    /// Like [`Self::patch`], for a caller that reads only the metadata of the result.
+    pub async fn patch_briefly<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        kind: Patch,
+        patch: &impl Serialize,
+    ) -> Result<T, ApiError> {
+        self.write(Method::PATCH, path, [kind.media_type(), METADATA], serde_json::to_vec(patch)?).await
+    }
+
+    /// Writes an object of this API version and kind, and returns it as it was stored.
+    pub(crate) async fn write_protobuf<T: prost::Message + Default>(
+        &self,
+        method: Method,
+        path: &str,
+        [api_version, kind]: [&str; 2],
+        object: T,
+    ) -> Result<T, ApiError> {
+        let body = protobuf::encode(api_version, kind, &object);
+        let response = self.request_bytes(method, path, [protobuf::MEDIA_TYPE; 2], body).await?;
+        protobuf::decode(response.body()).ok_or_else(|| ApiError::Decode("it is not protobuf".to_owned()))
     }
 
     /// Deletes at once. Given a UID, it never deletes a later object of the same name.
     pub async fn delete(&self, path: &str, uid: Option<&str>) -> Result<(), ApiError> {
         let options = serde_json::json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
-        self.write::<IgnoredAny>(Method::DELETE, path, JSON, serde_json::to_vec(&options)?).await.map(drop)
+        self.write::<IgnoredAny>(Method::DELETE, path, [JSON; 2], serde_json::to_vec(&options)?).await.map(drop)
     }
 
     async fn write<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
-        media: &'static str,
+        media: [&'static str; 2],
         body: Vec<u8>,
     ) -> Result<T, ApiError> {
-        Ok(serde_json::from_slice(self.request_bytes(method, path, media, body).await?.body())?)
+        let unchecked = (self.is_thrifty && method != Method::DELETE && !path.contains('?'))
+            .then(|| format!("{path}?fieldValidation=Ignore"));
+        let response = self.request_bytes(method, unchecked.as_deref().unwrap_or(path), media, body).await?;
+        Ok(serde_json::from_slice(response.body())?)
     }
 
     async fn request_bytes(
         &self,
         method: Method,
         path: &str,
-        media: &'static str,
+        [sent, accepted]: [&'static str; 2],
         body: Vec<u8>,
     ) -> Result<Response<Bytes>, ApiError> {
-        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, media);
+        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, sent).header(ACCEPT, accepted);
         // Boxed, so that thousands of idle nodes do not each hold the memory of a request.
         Box::pin(self.with_timeout(async |connection| {
             let (head, body) = send(connection, request, body).await?.into_parts();
@@ -209,8 +259,8 @@ impl Api {
 
     /// Starts a GET whose body goes on for as long as the server likes.
     pub(super) async fn open(&self, path: &str) -> Result<Body, ApiError> {
-        self.with_timeout(async |connection| Ok(send(connection, Request::get(path), Vec::new()).await?.into_body()))
-            .await
+        let request = Request::get(path).header(ACCEPT, JSON);
+        self.with_timeout(async |connection| Ok(send(connection, request, Vec::new()).await?.into_body())).await
     }
 
     /// If a request gets no response, and no other has had one meanwhile, the connection is replaced.
@@ -248,8 +298,7 @@ async fn send(
     request: http::request::Builder,
     body: Vec<u8>,
 ) -> Result<Response<Body>, ApiError> {
-    let request =
-        request.header(ACCEPT, JSON).body(body.into()).map_err(|error| ApiError::Decode(error.to_string()))?;
+    let request = request.body(body.into()).map_err(|error| ApiError::Decode(error.to_string()))?;
     let response = connection.client.send(request).await.map_err(|error| connection_error(&error))?;
     if response.status().is_success() {
         return Ok(response);

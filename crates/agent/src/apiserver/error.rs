@@ -7,6 +7,8 @@ use http::header::RETRY_AFTER;
 use nodeling_model::duration;
 use serde::Deserialize;
 
+use super::protobuf;
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ApiError {
     #[error("{message} (HTTP {code})")]
@@ -45,9 +47,9 @@ impl ApiError {
         if body.starts_with(b"Client sent an HTTP request to an HTTPS server") {
             return Self::Unreachable("it expects TLS; start the kubeconfig's server with https://".to_owned());
         }
-        let message = match serde_json::from_slice::<StatusBody>(body) {
-            Ok(status) => status.message,
-            Err(_) => head.status.canonical_reason().unwrap_or("unknown status").to_owned(),
+        let message = match (serde_json::from_slice::<StatusBody>(body), protobuf::decode(body)) {
+            (Ok(StatusBody { message, .. }), _) | (_, Some(protobuf::Status { message })) => message,
+            _ => head.status.canonical_reason().unwrap_or("unknown status").to_owned(),
         };
         let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         Self::Status { code: head.status.as_u16(), message, retry_after: seconds.map(Duration::from_secs) }

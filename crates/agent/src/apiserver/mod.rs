@@ -13,6 +13,7 @@ mod limiter;
 mod list;
 mod overrides;
 pub mod path;
+mod protobuf;
 #[cfg(any(test, feature = "testing"))]
 pub mod scripted;
 #[cfg(test)]

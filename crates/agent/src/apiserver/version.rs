@@ -19,7 +19,7 @@ impl Api {
         git_version.parse().map(KubernetesVersion::series).map_err(|Invalid(why)| ApiError::Decode(why))
     }
 
-    /// The release for its nodes to report and follow, or `assumed` if the server will not tell. Retries until there
+    /// The version for its nodes to report and follow, or `assumed` if the server will not tell. Retries until there
     /// is a response, or an error that `is_final`.
     pub async fn server_version(
         &self,
@@ -39,11 +39,11 @@ impl Api {
             }
         };
         errors.succeeded();
-        let version = answer.map(KubernetesVersion::series).unwrap_or_else(|why| {
+        let version = answer.unwrap_or_else(|why| {
             tracing::warn!("assuming Kubernetes {assumed}, as the API server's version cannot be read: {why}");
             assumed
         });
-        if version != assumed
+        if version.series() != assumed.series()
             && let Some(caveat) = version.caveat()
         {
             tracing::warn!("{caveat}");

@@ -1,7 +1,6 @@
 //! Builds a pool from a fleet file or from flags, validating each value as it is set.
 
 use ipnet::IpNet;
-use nodeling_model::Invalid;
 use nodeling_model::allocatable::Allocation;
 use nodeling_model::machine::{Hardware, SystemInfo};
 use nodeling_model::names::{INSTANCE_TYPE_LABEL, Labels, NodeName, ZONE_LABEL, check_key, check_value};
@@ -12,8 +11,9 @@ use nodeling_model::resources::{CPU, HUGE_PAGES_PREFIX, MEMORY, PODS, STORAGE, i
 use nodeling_model::signal::Sample;
 use nodeling_model::taint::{Taint, check_distinct};
 use nodeling_model::text::{quoted, suggest};
+use nodeling_model::{Invalid, duration};
 
-use super::{MOST_NODES, POOL_LABEL, Pool};
+use super::{Devices, MOST_NODES, POOL_LABEL, Pool, Upgrade};
 use crate::capture::{self, idle_sample};
 use crate::error::{Error, Result};
 use crate::settings::{Defaults, Key, Layer, Settings, resolve};
@@ -35,6 +35,8 @@ pub struct PoolBuilder {
     zones: Vec<String>,
     architecture: Option<String>,
     release: Option<KubernetesVersion>,
+    upgrade: Upgrade,
+    pub(super) devices: Vec<Devices>,
     provider_id: Option<String>,
     address_range: Option<IpNet>,
 }
@@ -103,6 +105,16 @@ impl PoolBuilder {
         text.parse().map(|release| self.release = Some(release))
     }
 
+    pub(super) fn set_upgrade_batch(&mut self, text: &str) -> Result<(), Invalid> {
+        let fix = || Invalid(format!("{} is not a count of nodes; use a whole number above zero", quoted(text)));
+        self.upgrade.batch = text.parse().ok().filter(|batch| *batch > 0).ok_or_else(fix)?;
+        Ok(())
+    }
+
+    pub(super) fn set_upgrade_interval(&mut self, text: &str) -> Result<(), Invalid> {
+        duration::parse(text).map(|interval| self.upgrade.interval = interval)
+    }
+
     pub(super) fn set_provider_id(&mut self, text: &str) -> Result<(), Invalid> {
         let rest = text.replace("{name}", "").replace("{index}", "");
         if rest.len() == text.len() || rest.replace("{zone}", "").contains(['{', '}']) {
@@ -163,7 +175,7 @@ impl PoolBuilder {
         if let Some(caveat) = self.release.and_then(KubernetesVersion::caveat) {
             tracing::warn!("{origin}: {caveat}");
         }
-        let Self { zones, release, provider_id, address_range, .. } = self;
+        let Self { zones, release, upgrade, devices, provider_id, address_range, .. } = self;
         Ok(Pool {
             prefix,
             count,
@@ -174,6 +186,8 @@ impl PoolBuilder {
             allocation,
             zones,
             release,
+            upgrade,
+            devices,
             provider_id,
             address_range,
         })

@@ -1,9 +1,9 @@
-//! Fleet files: a version and a `[[pool]]` table for each pool.
+//! Fleet files: a version, a `[[pool]]` table for each pool, and a `[[rule]]` table for each rule.
 
 use nodeling_model::Invalid;
 use nodeling_model::text::{quoted, suggest};
 
-use super::{POOL_KEYS, Pool, PoolBuilder, check_pools};
+use super::{Devices, FleetFile, POOL_KEYS, Pool, PoolBuilder, check_pools};
 use crate::document::{Document, Tree};
 use crate::error::Result;
 use crate::settings::Layer;
@@ -14,9 +14,10 @@ enum Field {
     Value(fn(&mut PoolBuilder, &str) -> Result<(), Invalid>),
     List(fn(&mut PoolBuilder, &str) -> Result<(), Invalid>),
     Table(fn(&mut PoolBuilder, &str, &str) -> Result<(), Invalid>),
+    Devices,
 }
 
-const FIELDS: [(&str, Field); 11] = [
+const FIELDS: [(&str, Field); 14] = [
     ("name-prefix", Field::Value(PoolBuilder::set_prefix)),
     ("count", Field::Value(PoolBuilder::set_count)),
     ("capacity", Field::Table(PoolBuilder::add_capacity)),
@@ -26,12 +27,15 @@ const FIELDS: [(&str, Field); 11] = [
     ("zones", Field::List(PoolBuilder::add_zone)),
     ("architecture", Field::Value(PoolBuilder::set_architecture)),
     ("kubernetes-version", Field::Value(PoolBuilder::set_release)),
+    ("upgrade-batch", Field::Value(PoolBuilder::set_upgrade_batch)),
+    ("upgrade-interval", Field::Value(PoolBuilder::set_upgrade_interval)),
+    ("devices", Field::Devices),
     ("provider-id", Field::Value(PoolBuilder::set_provider_id)),
     ("address-range", Field::Value(PoolBuilder::set_address_range)),
 ];
 
 /// A setting, label or taint from a flag overrides that one in every pool.
-pub fn read(document: &Document, flags: &Layer, overrides: &PoolBuilder) -> Result<Vec<Pool>> {
+pub fn read(document: &Document, flags: &Layer, overrides: &PoolBuilder) -> Result<FleetFile> {
     let root = document.toml_tree()?;
     if let Some(version) = root.get("version").filter(|version| version.text() != Some(VERSION)) {
         return Err(version.place().error(format!(
@@ -39,18 +43,29 @@ pub fn read(document: &Document, flags: &Layer, overrides: &PoolBuilder) -> Resu
             version.describe()
         )));
     }
-    let known = ["version", "pool"];
+    let known = ["version", "pool", "rule"];
     if let Some((key, value)) = root.entries().find(|(key, _)| !known.contains(key)) {
         let fix = format!("{}, or move it under a [[pool]] line", suggest(key, &known).trim_end_matches('?'));
         return Err(value.place().error(format!("unknown key {}; {fix}", quoted(key))));
     }
-    let tables = match root.get("pool") {
-        Some(only) if only.is_map() => std::slice::from_ref(only),
-        Some(pools) if pools.is_list() && pools.items().iter().all(Tree::is_map) => pools.items(),
+    let rules = root.get("rule").map(|rules| tables(rules, "rule")).transpose()?.unwrap_or_default().to_vec();
+    let pools = match root.get("pool").map(|pools| tables(pools, "pool")) {
+        Some(Ok(pools)) => pools,
+        None if !rules.is_empty() => &[],
         _ => return Err(document.place(1).error("there is no pool; start each with a line that reads [[pool]]")),
     };
-    let pools = tables.iter().map(|table| pool(table, flags, overrides)).collect::<Result<Vec<_>>>()?;
-    check_pools(&pools, document.name()).map(|()| pools)
+    let pools = pools.iter().map(|table| pool(table, flags, overrides)).collect::<Result<Vec<_>>>()?;
+    check_pools(&pools, document.name()).map(|()| FleetFile { pools, rules })
+}
+
+fn tables<'a>(value: &'a Tree, name: &str) -> Result<&'a [Tree]> {
+    match value {
+        only if only.is_map() => Ok(std::slice::from_ref(only)),
+        list if list.is_list() && list.items().iter().all(Tree::is_map) => Ok(list.items()),
+        _ => Err(value
+            .place()
+            .error(format!("found {}; start each with a line that reads [[{name}]]", value.describe()))),
+    }
 }
 
 fn pool(table: &Tree, flags: &Layer, overrides: &PoolBuilder) -> Result<Pool> {
@@ -66,6 +81,7 @@ fn pool(table: &Tree, flags: &Layer, overrides: &PoolBuilder) -> Result<Pool> {
             Field::Table(add) if value.is_map() => {
                 entries(key, "", value, &mut |name, text| add(&mut draft, name, text))?
             }
+            Field::Devices => draft.devices = Devices::read_all(tables(value, "pool.devices")?)?,
             Field::Table(_) => {
                 let found = value.describe();
                 return Err(value

@@ -1,9 +1,11 @@
 //! A fleet as pools of identical nodes, from a file or from flags.
 
+mod devices;
 mod draft;
 mod file;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use nodeling_model::allocatable::Allocation;
@@ -12,8 +14,10 @@ use nodeling_model::node::KubernetesVersion;
 use nodeling_model::policy::NodePolicy;
 use nodeling_model::signal::Sample;
 
+pub use self::devices::Devices;
 pub use self::draft::PoolBuilder;
 pub use self::file::read;
+use crate::document::Tree;
 use crate::error::{Error, Result};
 use crate::settings::Key;
 
@@ -45,7 +49,28 @@ pub const POOL_KEYS: &[Key] = &[
     Key::HostCapture,
 ];
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
+pub struct FleetFile {
+    pub pools: Vec<Pool>,
+    /// Each `[[rule]]` table. What a rule may say is up to the simulated runtime.
+    pub rules: Vec<Tree>,
+}
+
+/// How running nodes move to another version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Upgrade {
+    /// How many at a time.
+    pub batch: usize,
+    pub interval: Duration,
+}
+
+impl Default for Upgrade {
+    fn default() -> Self {
+        Self { batch: MOST_NODES, interval: Duration::from_secs(30) }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
 pub struct Pool {
     pub prefix: String,
     pub count: usize,
@@ -59,6 +84,8 @@ pub struct Pool {
     pub zones: Vec<String>,
     /// The release that its nodes report and follow. `None` means the API server's version.
     pub release: Option<KubernetesVersion>,
+    pub upgrade: Upgrade,
+    pub devices: Vec<Devices>,
     provider_id: Option<String>,
     pub address_range: Option<IpNet>,
 }

@@ -7,6 +7,7 @@ use crate::settings::Layer;
 fn pools(text: &str, flags: &[&str]) -> Result<Vec<Pool>> {
     let flags: Vec<String> = flags.iter().map(ToString::to_string).collect();
     read(&Document::from_bytes("f.toml", text)?, &Layer::from_words(&flags), &PoolBuilder::default())
+        .map(|file| file.pools)
 }
 
 fn one(lines: &str) -> Result<Pool> {

@@ -1,4 +1,4 @@
-//! Whether a user has a right on this Node, which the API server decides.
+//! Whether a user has a right on a Node, which the API server decides.
 
 use http::StatusCode;
 use nodeling_model::names::NodeName;
@@ -12,13 +12,12 @@ use crate::apiserver::Api;
 use crate::settings::ApiSettings;
 
 pub struct Authorizer {
-    node: NodeName,
     /// `None` under `AlwaysAllow`.
     reviews: Option<Reviews>,
 }
 
 impl Authorizer {
-    pub fn new(settings: &ApiSettings, node: NodeName, api: watch::Receiver<Option<Api>>) -> Self {
+    pub fn new(settings: &ApiSettings, api: watch::Receiver<Option<Api>>) -> Self {
         let kind = ReviewKind {
             path: "/apis/authorization.k8s.io/v1/subjectaccessreviews",
             action: "check the rights of the kubelet API's clients",
@@ -26,10 +25,11 @@ impl Authorizer {
             keep_yes: settings.authorized_cache_ttl,
             keep_no: settings.unauthorized_cache_ttl,
         };
-        Self { node, reviews: if settings.always_allow { None } else { Some(Reviews::new(kind, api)) } }
+        Self { reviews: if settings.always_allow { None } else { Some(Reviews::new(kind, api)) } }
     }
 
-    pub async fn authorize(&self, user: &User, right: Right) -> Result<(), Failure> {
+    /// Without `node`, the right must hold for every Node.
+    pub async fn authorize(&self, user: &User, right: Right, node: Option<&NodeName>) -> Result<(), Failure> {
         let Some(reviews) = &self.reviews else { return Ok(()) };
         let Right { verb, subresources } = right;
         let asked = || format!("user={}, verb={verb}, resource=nodes", user.username);
@@ -38,7 +38,7 @@ impl Authorizer {
                 "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra,
                 "resourceAttributes": {
                     "verb": verb, "version": "v1", "resource": "nodes", "subresource": subresource,
-                    "name": self.node.as_str(),
+                    "name": node.map(NodeName::as_str),
                 },
             });
             let Some(status) = reviews.ask(spec).await else {

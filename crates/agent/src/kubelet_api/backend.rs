@@ -1,9 +1,12 @@
 //! What the routes need from whatever runs the pods.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use http::{StatusCode, Uri};
+use nodeling_model::names::NodeName;
 
 /// A piece is asked for only when the client has taken the earlier ones.
 pub type Body = BoxStream<'static, Bytes>;
@@ -16,6 +19,28 @@ pub trait Backend: Send + Sync {
 
     /// Where a streaming server waits for this session's connection.
     fn prepare<'a>(&'a self, pod: &'a PodRef, session: Session) -> BoxFuture<'a, Result<Uri, Failure>>;
+}
+
+/// The nodes that one port answers for.
+pub trait Nodes: Send + Sync {
+    /// The node at the host that a request names.
+    fn find(&self, host: &str) -> Option<(NodeName, Arc<dyn Backend>)>;
+
+    /// Whether there can be more than one.
+    fn are_many(&self) -> bool {
+        false
+    }
+
+    /// The JSON under `/apis`, for an API that the API server aggregates. It is about all the nodes.
+    fn aggregated<'a>(&'a self, _uri: &'a Uri) -> BoxFuture<'a, Result<String, Failure>> {
+        Box::pin(std::future::ready(Err(Failure::not_found())))
+    }
+}
+
+impl Nodes for (NodeName, Arc<dyn Backend>) {
+    fn find(&self, _: &str) -> Option<(NodeName, Arc<dyn Backend>)> {
+        Some(self.clone())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,6 +99,10 @@ pub struct Failure {
 impl Failure {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
         Self { status, message: message.to_string() }
+    }
+
+    pub fn not_found() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "404 page not found\n")
     }
 
     pub fn internal(message: impl ToString) -> Self {

@@ -8,20 +8,23 @@ use axum::Router;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use http::header::{CONNECTION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Request, StatusCode, Uri};
+use http::header::{CONNECTION, CONTENT_TYPE, HOST, X_CONTENT_TYPE_OPTIONS};
+use http::uri::Authority;
+use http::{HeaderValue, Method, Request, StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use nodeling_model::names::NodeName;
 use rustls::pki_types::CertificateDer;
 use tower::ServiceExt;
 
 use super::authentication::Authenticator;
 use super::authorization::Authorizer;
-use super::backend::{self, Backend, Failure, PodRef, Report, Session};
+use super::backend::{self, Backend, Failure, Nodes, PodRef, Report, Session};
 use super::certificate_metrics::CertificateMetrics;
 use super::connections::{Class, Slot};
 use super::query::Query;
-use super::route::{Path, Route};
+use super::reviews::User;
+use super::route::{Path, Right, Route};
 use super::tunnel::{self, Tunnel};
 
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -32,7 +35,7 @@ const RESPONSE_IDLE_TIMEOUT: Duration = Duration::from_hours(4);
 pub struct Handler {
     pub authenticator: Authenticator,
     pub authorizer: Authorizer,
-    pub backend: Box<dyn Backend>,
+    pub nodes: Box<dyn Nodes>,
     /// The health server's routes. They run on the heartbeat's thread, so it is asked one thing at a time.
     pub status: tokio::sync::Mutex<Router>,
     pub certificates: CertificateMetrics,
@@ -83,15 +86,24 @@ impl Handler {
     async fn answer(&self, peer: &Peer, request: Request<()>, keep_open: &mut bool) -> Result<Response, Failure> {
         let uri = request.uri().clone();
         let (path, query) = (Path::new(uri.path()), Query(uri.query().unwrap_or_default()));
+        let host = request.headers().get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        let node = self.nodes.find(host.as_ref().map_or("", Authority::host));
+        let is_aggregated = self.nodes.are_many() && path.is_aggregated();
         if !peer.is_on_read_only_port {
             let user = self.authenticator.authenticate(&peer.certificates, request.headers()).await;
             let user = user.ok_or_else(|| Failure::new(StatusCode::UNAUTHORIZED, "Unauthorized"))?;
-            self.authorizer.authorize(&user, path.right(request.method())).await?;
+            let name = node.as_ref().filter(|_| !is_aggregated).map(|(name, _)| name);
+            self.authorize(&user, path.right(request.method()), name).await?;
         }
+        if is_aggregated && request.method() == Method::GET {
+            *keep_open = peer.slot.promote(Class::Client);
+            return Ok(([(CONTENT_TYPE, "application/json")], self.nodes.aggregated(&uri).await?).into_response());
+        }
+        let (_, backend) = node.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "no node has this address\n"))?;
         if path.is_for_debugging() && (peer.is_on_read_only_port || !self.debugging_handlers) {
             return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "Debug endpoints are disabled.\n"));
         }
-        let route = path.route(query).ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "404 page not found\n"))?;
+        let route = path.route(query).ok_or_else(Failure::not_found)?;
         if !route.takes(request.method()) {
             return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "405: Method Not Allowed"));
         }
@@ -100,11 +112,11 @@ impl Handler {
         }
         let (pod, session) = match route {
             Route::Status(path) => return Ok(self.status(path).await),
-            Route::Report(Report::KubeletMetrics) => return Box::pin(self.metrics()).await,
-            Route::Report(report) => return Ok(streamed(content_type(report), self.backend.report(report).await?)),
+            Route::Report(Report::KubeletMetrics) => return Box::pin(self.metrics(&*backend)).await,
+            Route::Report(report) => return Ok(streamed(content_type(report), backend.report(report).await?)),
             Route::Logs(pod, container) => {
                 peer.begin_stream(RESPONSE_IDLE_TIMEOUT)?;
-                return Ok(streamed(TEXT, self.backend.logs(&pod, &container, query.0).await?));
+                return Ok(streamed(TEXT, backend.logs(&pod, &container, query.0).await?));
             }
             Route::Exec(pod, container) => {
                 (pod, Session::Exec { container, command: query.all("command").collect(), streams: query.streams()? })
@@ -115,7 +127,15 @@ impl Handler {
                 (pod, Session::PortForward { ports })
             }
         };
-        Box::pin(self.connect(peer, request, &pod, session)).await
+        Box::pin(self.connect(peer, request, &*backend, &pod, session)).await
+    }
+
+    /// A client that may use every node then costs one review, and not one for each.
+    async fn authorize(&self, user: &User, right: Right, node: Option<&NodeName>) -> Result<(), Failure> {
+        if self.nodes.are_many() && self.authorizer.authorize(user, right, None).await.is_ok() {
+            return Ok(());
+        }
+        self.authorizer.authorize(user, right, node).await
     }
 
     async fn status(&self, path: &'static str) -> Response {
@@ -126,14 +146,14 @@ impl Handler {
         response
     }
 
-    async fn metrics(&self) -> Result<Response, Failure> {
+    async fn metrics(&self, backend: &dyn Backend) -> Result<Response, Failure> {
         let own = self.status("/metrics").await;
         if own.status() != StatusCode::OK {
             return Ok(own);
         }
         let own = own.into_body().collect().await.map_err(Failure::internal)?.to_bytes();
         let certificates = self.certificates.render(crate::clock::now().wall);
-        let of_pods = self.backend.report(Report::KubeletMetrics).await?;
+        let of_pods = backend.report(Report::KubeletMetrics).await?;
         Ok(streamed(METRICS, stream::iter([own, certificates.into()]).chain(of_pods).boxed()))
     }
 
@@ -141,12 +161,13 @@ impl Handler {
         &self,
         peer: &Peer,
         request: Request<()>,
+        backend: &dyn Backend,
         pod: &PodRef,
         session: Session,
     ) -> Result<Response, Failure> {
         // The timeout is for a stream, and the runtime may take longer than a short one to prepare it.
         peer.begin_stream(RESPONSE_IDLE_TIMEOUT)?;
-        let url = self.backend.prepare(pod, session).await?;
+        let url = backend.prepare(pod, session).await?;
         let (response, tunnel) = tunnel::open(request, &url).await?;
         *peer.tunnel.lock().unwrap_or_else(PoisonError::into_inner) = tunnel;
         peer.slot.touch();

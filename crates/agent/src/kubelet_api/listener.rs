@@ -44,6 +44,13 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     }
 }
 
+/// Every IPv4 address, and only by way of the loopback interface. Without root, it needs Linux 5.7.
+pub fn bind_all_of_loopback(port: u16) -> io::Result<TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    socket.bind_device(Some(b"lo"))?;
+    listen(socket, (Ipv4Addr::UNSPECIFIED, port).into())
+}
+
 fn listen(socket: TcpSocket, address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     // The address may come up after the agent does.

@@ -22,7 +22,8 @@ mod tls;
 mod tunnel;
 mod watched;
 
-pub use self::backend::{Backend, Body, Failure, PodRef, Report, Session, Streams};
+pub use self::backend::{Backend, Body, Failure, Nodes, PodRef, Report, Session, Streams};
+pub use self::query::Query;
 pub use self::server::{ApiConfig, KubeletApi, PreparedApi};
 
 /// What a host's Node states as its kubelet's port when it has none. Given no port, the API server and metrics-server try

@@ -20,6 +20,7 @@ pub enum Route {
 }
 
 /// A verb on any one of these subresources of the Node.
+#[derive(Clone, Copy)]
 pub struct Right {
     pub verb: &'static str,
     pub subresources: &'static [&'static str],
@@ -34,6 +35,10 @@ impl Path {
 
     fn root(&self) -> &str {
         self.0.first().map_or("", String::as_str)
+    }
+
+    pub fn is_aggregated(&self) -> bool {
+        matches!(self.root(), "apis" | "openapi")
     }
 
     /// Whether `enableDebuggingHandlers` turns it off.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::authentication::Authenticator;
 use super::authorization::Authorizer;
-use super::backend::Backend;
+use super::backend::{Backend, Nodes};
 use super::certificate_metrics::CertificateMetrics;
 use super::client_ca::ClientCa;
 use super::handler::Handler;
@@ -136,13 +136,21 @@ impl PreparedApi {
 
     /// `status` answers `/healthz`, `/configz` and `/metrics`.
     pub fn serve(self, backend: Box<dyn Backend>, status: Router) -> KubeletApi {
+        let (node, settings) = (self.config.node.clone(), &self.config.settings);
+        if settings.enabled {
+            tracing::info!("serving the kubelet API on https://{}", SocketAddr::new(settings.address, settings.port));
+        }
+        self.serve_nodes(Box::new((node, Arc::<dyn Backend>::from(backend))), status)
+    }
+
+    fn serve_nodes(self, nodes: Box<dyn Nodes>, status: Router) -> KubeletApi {
         let Self { config: ApiConfig { settings, node, cert_dir }, files, tasks, .. } = self;
         let (api, names) = (watch::Sender::new(None), watch::Sender::new(BTreeSet::new()));
         let (client_expiry, current) = (Arc::new(OnceLock::new()), watch::Sender::new(files.requested.map(Arc::new)));
         let handler = Arc::new(Handler {
             authenticator: Authenticator::new(&settings, files.client_ca, api.subscribe()),
-            authorizer: Authorizer::new(&settings, node.clone(), api.subscribe()),
-            backend,
+            authorizer: Authorizer::new(&settings, api.subscribe()),
+            nodes,
             status: status.into(),
             certificates: CertificateMetrics { client: client_expiry.clone(), requested: current.subscribe() },
             debugging_handlers: settings.debugging_handlers,
@@ -152,7 +160,6 @@ impl PreparedApi {
             tasks.spawn(listener::serve(listener, None, handler.clone()));
         }
         if let Some(listener) = self.listener {
-            tracing::info!("serving the kubelet API on https://{}", SocketAddr::new(settings.address, settings.port));
             let tls = Tls::new(&settings, files.certificate, current.subscribe());
             tasks.spawn(listener::serve(listener, Some(Arc::new(tls)), handler));
             if settings.request_certificate {
@@ -165,6 +172,37 @@ impl PreparedApi {
 }
 
 impl KubeletApi {
+    /// One port for simulated nodes, with a certificate of its own that is never saved. `nodes` is given a client that
+    /// runs on the port's thread.
+    pub fn on_loopback(
+        port: u16,
+        client_ca_file: Option<PathBuf>,
+        api: &Api,
+        nodes: impl FnOnce(Api) -> Box<dyn Nodes>,
+    ) -> Result<Self> {
+        let client_ca = client_ca_file.clone().map(ClientCa::watch).transpose().map_err(Error::input)?;
+        let node: NodeName = "localhost".parse().map_err(Error::runtime)?;
+        let [certificate, key] = self_sign(&node, Path::new("")).map_err(Error::runtime)?;
+        let certificate = ServingCertificate::parse(certificate.as_bytes(), key.as_bytes()).map_err(Error::runtime)?;
+        let (tasks, keep_thread) = event_loop::start("kubelet-api", "api-files", MAX_FILE_THREADS)?;
+        let _on_its_thread = tasks.enter();
+        let listener = listener::bind_all_of_loopback(port)
+            .map_err(|error| Error::runtime(format!("cannot serve the kubelet API on port {port}: {error}")))?;
+        let settings = ApiSettings { port, client_ca_file, ..ApiSettings::default() };
+        let prepared = PreparedApi {
+            config: ApiConfig { settings, node, cert_dir: PathBuf::new() },
+            files: Files { client_ca, certificate: CertificateSource::Memory(certificate.into()), requested: None },
+            listener: Some(listener),
+            read_only_listener: None,
+            tasks: tasks.clone(),
+            keep_thread,
+        };
+        let status = Router::new().route("/healthz", axum::routing::get("ok"));
+        let serving = prepared.serve_nodes(nodes(api.with_own_connection()), status);
+        serving.set_api(api);
+        Ok(serving)
+    }
+
     /// Until this is called, whatever needs a review is refused.
     pub fn set_api(&self, api: &Api) {
         // Reviews get a connection of their own, so that no flood of them is in the heartbeat's way.

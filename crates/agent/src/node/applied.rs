@@ -13,7 +13,7 @@ use nodeling_model::taint::Taint;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::config::NodeConfig;
+use super::config::{NodeConfig, NodeKind};
 
 /// Keys to set, and with `None` to remove.
 pub type Edits = BTreeMap<String, Option<String>>;
@@ -83,6 +83,9 @@ impl LastApplied {
     }
 
     pub fn taint_change(&self, config: &NodeConfig, node: &Node) -> TaintChange {
+        if config.kind == NodeKind::Adopted {
+            return TaintChange::default();
+        }
         let wanted = node::taints(&config.policy);
         let current = &node.spec.taints;
         let recorded = |taint: &Taint| self.taints.contains(&taint.to_string());

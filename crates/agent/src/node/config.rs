@@ -15,6 +15,8 @@ pub enum NodeKind {
     Host,
     /// One of a fleet: it simulates faults on request, spreads its writes and skips routine Events.
     Simulated,
+    /// Likewise, on a Node that someone else made, whose size, labels and taints stay theirs.
+    Adopted,
 }
 
 #[derive(Debug, Clone, PartialEq)]

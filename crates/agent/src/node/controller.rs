@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::applied::{LastApplied, TaintChange};
 use super::config::NodeKind;
-use super::lease::{ConflictingLease, Lease, LeaseController, LeaseHolder, LeaseStep, ObjectVersion};
+use super::lease::{ConflictingLease, Lease, LeaseController, LeaseHolder, LeaseStep};
+use super::lease_write::ObjectVersion;
 use super::state::{NodeState, ObservedNode, RegisteredNode};
 use super::status::StatusUpdate;
 use crate::apiserver::ApiError;
@@ -28,6 +29,8 @@ pub enum NameConflict {
     /// With the version that it reports.
     Kubelet(String),
     Agent(ConflictingLease),
+    /// The Node was to be adopted, and its Lease shows that a host has run it, however long ago.
+    HostsLease,
 }
 
 #[derive(Debug)]
@@ -52,6 +55,7 @@ impl NodeState {
         self.conflict().map_or(Ok(()), Err)?;
         let step = match self.wanted_write(now) {
             NodeStep::Wait(until) => {
+                self.is_reconfiguring = false;
                 let pressure_changes_at = self.tracker.next_change(&self.config.policy.eviction);
                 return Ok(NodeStep::Wait(until.into_iter().chain(pressure_changes_at).min()));
             }
@@ -197,7 +201,13 @@ impl NodeState {
         stored: Option<Lease>,
         server: Moment,
     ) -> Result<(), NameConflict> {
-        let take_over = self.config.policy.take_over;
+        let take_over = match (self.config.kind, self.present()) {
+            (NodeKind::Adopted, Some(_)) if stored.as_ref().is_some_and(|lease| lease.is_a_hosts(uid)) => {
+                return Err(NameConflict::HostsLease);
+            }
+            (NodeKind::Adopted, present) => present.is_some_and(|present| present.node.is_adopted()),
+            _ => self.config.policy.take_over,
+        };
         match self.lease(instance).filter(|(_, holder)| holder.node_uid == uid) {
             Some((lease, holder)) => lease.read(stored, &holder, take_over, server.wall).map_err(NameConflict::Agent),
             None => Ok(()),
@@ -210,10 +220,10 @@ impl NodeState {
         let pause = match (kind, present.lease.renewed()) {
             (NodeKind::Host, _) => interval.mul_f64(1.0 + 0.04 * fastrand::f64()),
             // Renewals go first, so at their full rate they could leave a slow server no time for anything else.
-            (NodeKind::Simulated, _) if is_saturated => interval.mul_f64(1.3 + 0.3 * fastrand::f64()),
+            _ if is_saturated => interval.mul_f64(1.3 + 0.3 * fastrand::f64()),
             // Spreads out the nodes that started together.
-            (NodeKind::Simulated, None) => interval.mul_f64(1.0 + 0.5 * fastrand::f64()),
-            (NodeKind::Simulated, Some(_)) => {
+            (_, None) => interval.mul_f64(1.0 + 0.5 * fastrand::f64()),
+            (_, Some(_)) => {
                 let due = began + interval.mul_f64(0.98 + 0.04 * fastrand::f64());
                 Duration::from_millis((due.as_millis() as u64).next_multiple_of(FLEET_GRID_MILLIS))
                     .saturating_sub(began)

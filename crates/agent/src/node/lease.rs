@@ -3,27 +3,18 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use nodeling_model::moment::Moment;
 use nodeling_model::names::Labels;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::lease_write::{LeaseWrite, ObjectVersion};
+
+/// Begins the instance of every fleet, and of no host.
+pub const FLEET_INSTANCE_PREFIX: &str = "fleet-";
 const INSTANCE_ANNOTATION: &str = "nodeling/instance";
 const DEFAULT_SECONDS: i64 = 40;
 const STALLED: Duration = Duration::from_secs(60);
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ObjectVersion {
-    uid: String,
-    resource_version: String,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct WrittenLease {
-    pub metadata: ObjectVersion,
-}
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -35,6 +26,7 @@ pub struct Lease {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct LeaseMeta {
+    name: String,
     uid: String,
     resource_version: String,
     labels: Labels,
@@ -46,12 +38,21 @@ struct LeaseMeta {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct LeaseSpec {
+    holder_identity: Option<String>,
     #[serde(deserialize_with = "nodeling_model::timestamp::saturating")]
     renew_time: Option<Timestamp>,
     lease_duration_seconds: Option<i64>,
 }
 
 impl Lease {
+    /// Whether a kubelet or `nodeling run` holds it for this Node. Other simulators hold a Lease under a name of their own.
+    pub fn is_a_hosts(&self, node_uid: &str) -> bool {
+        let LeaseMeta { name, annotations, owner_references, .. } = &self.metadata;
+        owner_references.iter().all(|owner| owner.uid == node_uid)
+            && self.spec.holder_identity.as_ref().is_none_or(|holder| holder == name)
+            && annotations.get(INSTANCE_ANNOTATION).is_none_or(|instance| !instance.starts_with(FLEET_INSTANCE_PREFIX))
+    }
+
     /// By the API server's clock where `managedFields` has the time, since the writer's may be far off.
     fn renewed(&self) -> Option<Timestamp> {
         let ours =
@@ -91,8 +92,7 @@ enum StoredLease {
 pub enum LeaseStep {
     Wait(Duration),
     Read,
-    Create(Value),
-    Update(Value),
+    Write(Box<LeaseWrite>),
 }
 
 /// Renews the Lease of one Node object. A Node that is created again gets a new one.
@@ -134,31 +134,25 @@ impl LeaseController {
             return LeaseStep::Wait(self.due);
         }
         self.attempted = Some(now.steady);
-        let mut metadata = match &self.stored {
+        let stored = match &self.stored {
             StoredLease::Unknown => return LeaseStep::Read,
-            StoredLease::Missing => json!({}),
-            // With the UID, updating a deleted Lease is a conflict and not a creation.
-            StoredLease::At(stamp) => json!({"uid": stamp.uid, "resourceVersion": stamp.resource_version}),
+            StoredLease::Missing => None,
+            StoredLease::At(stamp) => Some(stamp.clone()),
         };
         // The node controller looks only for a later time, so ours must rise even while the clock is set back.
         self.renew_time = now.wall.max(self.renew_time.checked_add(SignedDuration::from_micros(1)).unwrap_or(now.wall));
-        metadata["name"] = json!(holder.name);
-        if !holder.track_fields {
-            metadata["managedFields"] = json!([{}]);
-        }
-        metadata["labels"] = json!(self.labels);
-        metadata["annotations"] = json!(self.annotations);
-        metadata["annotations"][INSTANCE_ANNOTATION] = json!(holder.instance);
-        metadata["ownerReferences"] =
-            json!([{"apiVersion": "v1", "kind": "Node", "name": holder.name, "uid": holder.node_uid}]);
-        let spec = json!({
-            "holderIdentity": holder.name,
-            "leaseDurationSeconds": holder.duration.as_secs(),
-            "renewTime": MicroTime(self.renew_time),
-        });
-        let lease =
-            json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
-        if matches!(self.stored, StoredLease::Missing) { LeaseStep::Create(lease) } else { LeaseStep::Update(lease) }
+        let mut annotations = self.annotations.clone();
+        annotations.insert(INSTANCE_ANNOTATION.to_owned(), holder.instance.to_owned());
+        LeaseStep::Write(Box::new(LeaseWrite {
+            stored,
+            name: holder.name.to_owned(),
+            node_uid: holder.node_uid.to_owned(),
+            labels: self.labels.clone(),
+            annotations,
+            duration: holder.duration,
+            renew_time: self.renew_time,
+            track_fields: holder.track_fields,
+        }))
     }
 
     /// Takes in the stored Lease, read at `server_time`. `take_over` applies only until our first renewal.
@@ -217,6 +211,9 @@ impl LeaseController {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+    use serde_json::json;
+
     use super::*;
 
     const HOLDER: LeaseHolder =
@@ -224,7 +221,8 @@ mod tests {
     const PAUSE: Duration = Duration::from_secs(10);
 
     fn renew(lease: &mut LeaseController, now: Moment) -> Timestamp {
-        let (LeaseStep::Create(body) | LeaseStep::Update(body)) = lease.next(&HOLDER, now) else { panic!("not due") };
+        let LeaseStep::Write(write) = lease.next(&HOLDER, now) else { panic!("not due") };
+        let body = write.to_json();
         assert_eq!(body["metadata"]["ownerReferences"][0]["uid"], "u");
         lease.written(ObjectVersion::default(), now.steady, PAUSE);
         body["spec"]["renewTime"].as_str().unwrap().parse().unwrap()

@@ -62,6 +62,8 @@ pub struct NodeState {
     /// When a creation last failed in a way that leaves open whether the server will carry it out.
     pub creation_lost_at: Option<Duration>,
     pub shutting_down: bool,
+    /// The config has changed, and writing that to the Node has neither succeeded nor failed yet.
+    pub is_reconfiguring: bool,
     /// Writes to the Node are rate-limited. The full burst is available again at this time.
     pub write_budget_full_at: Duration,
     /// Waiting for the loop to record them.
@@ -83,6 +85,7 @@ impl NodeState {
             creating: false,
             creation_lost_at: None,
             shutting_down: false,
+            is_reconfiguring: false,
             write_budget_full_at: Duration::ZERO,
             events: Vec::new(),
         };
@@ -188,7 +191,7 @@ impl NodeState {
                 present.report_due = present.report_due.map(|due| due.min(now + config.policy.periods.status_report));
             }
         }
-        self.config = config;
+        (self.config, self.is_reconfiguring) = (config, true);
         self.update_pressure(now);
     }
 
@@ -252,7 +255,7 @@ impl NodeState {
 /// A real host ignores the annotation, so that nobody can make it report what is not so.
 fn faults_of(kind: NodeKind, node: &Node) -> SimulatedFaults<'_> {
     match (kind, node.metadata.annotations.get(fault::ANNOTATION)) {
-        (NodeKind::Simulated, Some(names)) => SimulatedFaults(names),
+        (NodeKind::Simulated | NodeKind::Adopted, Some(names)) => SimulatedFaults(names),
         _ => SimulatedFaults::default(),
     }
 }

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use nodeling_model::condition::{Condition, READY};
 use nodeling_model::event::{Event, InvolvedObject};
+use nodeling_model::names::OS_LABEL;
 use nodeling_model::node::{self, Node, NodeAddress, NodeSystemInfo, RuntimeStatus};
 use nodeling_model::quantity::Quantity;
 use nodeling_model::resources::{HUGE_PAGES_PREFIX, Resources, STORAGE, is_extended};
 use serde_json::{Map, Value, json};
 
+use super::adopted;
 use super::applied::LastApplied;
-use super::config::NodeConfig;
+use super::config::{NodeConfig, NodeKind};
 
 fn with_timestamps(conditions: &[Condition], node: &Node, now: Timestamp) -> Value {
     let now = now.to_string();
@@ -43,6 +45,7 @@ impl StatusUpdate<'_> {
         let config = self.config;
         let mut object = node::describe(&config.machine, &config.policy, &config.allocation);
         object["metadata"]["annotations"][node::APPLIED_ANNOTATION] = json!(LastApplied::wanted(config).to_text());
+        object["status"]["addresses"] = json!(self.own_addresses());
         object["status"]["nodeInfo"] = json!(self.node_info());
         for (name, [all, healthy]) in self.devices() {
             object["status"]["capacity"][name] = json!(all);
@@ -54,6 +57,9 @@ impl StatusUpdate<'_> {
 
     fn node_info(&self) -> NodeSystemInfo {
         let mut info = NodeSystemInfo::new(&self.config.machine, self.config.policy.runtime, self.config.version);
+        if let (NodeKind::Adopted, Some(os)) = (self.config.kind, self.node.label(OS_LABEL)) {
+            os.clone_into(&mut info.operating_system);
+        }
         if let Some(runtime) = self.runtime {
             info.container_runtime_version = runtime.versioned_name();
         }
@@ -74,7 +80,10 @@ impl StatusUpdate<'_> {
     /// A strategic merge patch for `nodes/NAME/status`. `None` if nothing differs and no report is `due`.
     pub fn patch(&self, due: bool, now: Timestamp) -> Option<Value> {
         let applied = LastApplied::on(self.node);
-        let (labels, annotations) = applied.edits(self.config, self.node, self.first);
+        let (labels, annotations) = match self.config.kind {
+            NodeKind::Adopted => adopted::edits(self.config, self.node),
+            _ => applied.edits(self.config, self.node, self.first),
+        };
         let (capacity, allocatable) = self.resources(&applied);
         let metadata = without_empty([("labels", json!(labels)), ("annotations", json!(annotations))]);
         let mut status = without_empty([("capacity", json!(capacity)), ("allocatable", json!(allocatable))]);
@@ -99,7 +108,7 @@ impl StatusUpdate<'_> {
         }
         let mut patch = json!({"metadata": metadata, "status": status});
         patch["metadata"]["uid"] = json!(self.node.metadata.uid);
-        if annotations.contains_key(node::APPLIED_ANNOTATION) {
+        if [node::APPLIED_ANNOTATION, node::ADOPTED_ANNOTATION].iter().any(|key| annotations.contains_key(*key)) {
             patch["metadata"]["resourceVersion"] = json!(self.node.metadata.resource_version);
         }
         self.complete(&mut patch["status"], now);
@@ -109,6 +118,10 @@ impl StatusUpdate<'_> {
     /// Other writers' capacity is copied into allocatable, as the kubelet does.
     fn resources(&self, applied: &LastApplied) -> (ResourceEdits, ResourceEdits) {
         let current = &self.node.status;
+        if self.config.kind == NodeKind::Adopted {
+            let [capacity, allocatable] = adopted::resources(self.config, self.node);
+            return (difference(&current.capacity, capacity), difference(&current.allocatable, allocatable));
+        }
         let was_ours = |name: &String| {
             name.starts_with(HUGE_PAGES_PREFIX)
                 || applied.resources.contains(name)
@@ -148,7 +161,14 @@ impl StatusUpdate<'_> {
         if set_by_cloud || self.config.machine.addresses.missing().is_some() {
             return None;
         }
-        Some(node::addresses(&self.config.machine, &self.config.policy)).filter(|wanted| wanted != current)
+        Some(self.own_addresses()).filter(|wanted| wanted != current)
+    }
+
+    /// An API server dials a node's host name if it has one, and a simulated node's could lead to anyone.
+    fn own_addresses(&self) -> Vec<NodeAddress> {
+        let mut addresses = node::addresses(&self.config.machine, &self.config.policy);
+        addresses.retain(|address| self.config.kind == NodeKind::Host || address.kind == NodeAddress::INTERNAL);
+        addresses
     }
 
     /// The kubelet's Events for what this report changes.
@@ -156,7 +176,7 @@ impl StatusUpdate<'_> {
         let name = &self.config.machine.name;
         let mut events = Vec::new();
         let (before, boot) = (&self.node.status.node_info.boot_id, &self.config.machine.system.boot_id);
-        if !before.is_empty() && !boot.is_empty() && before != boot {
+        if !before.is_empty() && !boot.is_empty() && before != boot && self.config.kind != NodeKind::Adopted {
             let message = format!("Node {name} has been rebooted, boot id: {boot}");
             events.push(Event::warning(InvolvedObject::Node, "Rebooted", message));
         }

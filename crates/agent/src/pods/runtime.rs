@@ -116,6 +116,11 @@ pub trait PodRuntime {
         None
     }
 
+    /// A running container's `resources`, if its details do not hold them. Unlike those, they alone cause no write.
+    fn resources(&self, _handle: &Self::Handle, _index: usize) -> Option<Value> {
+        None
+    }
+
     /// `None` while there are no statistics, or if they are taken only by [`Self::measure`].
     fn usage(&self, handle: &Self::Handle, pod: &PodSummary) -> Option<Usage>;
 

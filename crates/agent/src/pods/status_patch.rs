@@ -55,7 +55,14 @@ pub fn admitted<R: PodRuntime>(
             ContainerType::Ephemeral => "ephemeralContainerStatuses",
         };
         let id = runtime.container_id(&record.handle, pod, index);
-        let entry = container_status(pod, container, id, details.get(index).unwrap_or(&ContainerDetails::default()));
+        let mut entry =
+            container_status(pod, container, id, details.get(index).unwrap_or(&ContainerDetails::default()));
+        if let Some(resources) = runtime.resources(&record.handle, index) {
+            if let Some(requests) = resources.get("requests") {
+                entry["allocatedResources"] = requests.clone();
+            }
+            entry["resources"] = resources;
+        }
         match &mut patch["status"][field] {
             Value::Array(list) => list.push(entry),
             list => *list = json!([entry]),

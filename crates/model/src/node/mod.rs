@@ -6,7 +6,7 @@ mod system_info;
 
 use serde_json::{Value, json};
 
-pub use self::object::{Node, NodeAddress, NodeCondition, NodeMeta, NodeSpec, NodeStatus};
+pub use self::object::{ADOPTED_ANNOTATION, Node, NodeAddress, NodeCondition, NodeMeta, NodeSpec, NodeStatus};
 pub use self::runtime_status::{DeviceCount, NodeImage, RuntimeHandler, RuntimeStatus};
 pub use self::system_info::{NodeSystemInfo, is_nodeling_version, kubelet_version};
 use crate::allocatable::Allocation;

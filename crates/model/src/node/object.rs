@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde::Deserialize;
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer};
 
 use super::system_info::{NodeSystemInfo, is_nodeling_version};
 use crate::machine::Machine;
@@ -11,8 +12,12 @@ use crate::names::Labels;
 use crate::resources::Resources;
 use crate::taint::Taint;
 
+/// Holds the UID of a Node that a fleet has adopted, so that a copy of that Node does not pass for it.
+pub const ADOPTED_ANNOTATION: &str = "nodeling/adopted";
 const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+/// The names under which node agents appear in `managedFields`.
+const AGENT_MANAGERS: [&str; 3] = ["kubelet", "k3s", "nodeling"];
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
@@ -30,6 +35,22 @@ pub struct NodeMeta {
     pub resource_version: String,
     pub labels: Labels,
     pub annotations: Labels,
+    #[serde(deserialize_with = "crate::timestamp::saturating")]
+    creation_timestamp: Option<Timestamp>,
+    #[serde(rename = "managedFields", deserialize_with = "last_write_by_an_agent")]
+    agent_wrote_at: Option<Timestamp>,
+}
+
+fn last_write_by_an_agent<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Entry {
+        manager: String,
+        #[serde(deserialize_with = "crate::timestamp::saturating")]
+        time: Option<Timestamp>,
+    }
+    let entries = Option::<Vec<Entry>>::deserialize(deserializer)?.unwrap_or_default();
+    Ok(entries.iter().filter(|entry| AGENT_MANAGERS.contains(&&*entry.manager)).filter_map(|entry| entry.time).max())
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -154,6 +175,17 @@ impl Node {
     pub fn kubelet_version(&self) -> Option<&str> {
         let info = &self.status.node_info;
         if info.is_of_nodeling_with_containers() { Some(&info.kubelet_version) } else { self.foreign_version() }
+    }
+
+    /// Whether a node agent has written to this very object. A copy of another Node has that one's entries, which are older.
+    pub fn was_written_by_an_agent(&self) -> bool {
+        self.metadata.agent_wrote_at.is_some() && self.metadata.agent_wrote_at >= self.metadata.creation_timestamp
+    }
+
+    /// Whether a fleet has adopted this very object, and no kubelet has run it since.
+    pub fn is_adopted(&self) -> bool {
+        self.metadata.annotations.get(ADOPTED_ANNOTATION) == Some(&self.metadata.uid)
+            && self.kubelet_version().is_none()
     }
 
     /// Whether the status is from this machine. One mark is enough, since some hosts get new IDs or addresses at each boot.

@@ -19,7 +19,7 @@ pub use self::affinity::{
     NodeInclusionPolicy, NodeSelectorTerm, NodeTerms, PodAffinityTerm, TopologySpreadConstraint, WhenUnsatisfiable,
 };
 pub use self::limit_range::LimitRangeSpec;
-pub use self::object::{ANNOTATION_PREFIX, MIRROR_ANNOTATION, OwnerReference, Pod, PodMeta};
+pub use self::object::{ANNOTATION_PREFIX, HELM_HOOK_ANNOTATION, MIRROR_ANNOTATION, OwnerReference, Pod, PodMeta};
 pub use self::requests::QosClass;
 pub use self::runtime_class::RuntimeClass;
 pub use self::selector::Selector as LabelSelector;

@@ -14,6 +14,8 @@ use crate::names::Labels;
 pub const ANNOTATION_PREFIX: &str = "nodeling/";
 /// Marks a mirror pod, and holds the UID of its static pod.
 pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+/// Marks a pod that Helm runs and waits for.
+pub const HELM_HOOK_ANNOTATION: &str = "helm.sh/hook";
 /// The priority of `system-cluster-critical`, the lower of the two built-in classes.
 pub(super) const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
@@ -34,7 +36,7 @@ pub struct PodMeta {
     pub resource_version: String,
     pub generation: i64,
     pub labels: Labels,
-    /// Only nodeling's own, and the one that marks a mirror pod.
+    /// Only nodeling's own, and those that mark a mirror pod and a Helm hook.
     #[serde(deserialize_with = "wanted_annotations")]
     pub annotations: Labels,
     pub owner_references: Vec<OwnerReference>,
@@ -116,7 +118,7 @@ fn wanted_annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labe
         fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Labels, A::Error> {
             let mut wanted = Labels::new();
             while let Some(key) = entries.next_key::<String>()? {
-                if key.starts_with(ANNOTATION_PREFIX) || key == MIRROR_ANNOTATION {
+                if key.starts_with(ANNOTATION_PREFIX) || key == MIRROR_ANNOTATION || key == HELM_HOOK_ANNOTATION {
                     wanted.insert(key, entries.next_value()?);
                 } else {
                     entries.next_value::<IgnoredAny>()?;

@@ -1,11 +1,12 @@
 //! Label selectors and the requirements that they, and node affinity, are made of.
 
 use std::fmt;
+use std::str::FromStr;
 
 use serde::Deserialize;
 
 use crate::Invalid;
-use crate::names::Labels;
+use crate::names::{Labels, check_key, check_value};
 use crate::text::{quoted, suggest};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
@@ -115,6 +116,41 @@ impl fmt::Display for Requirement {
     }
 }
 
+impl FromStr for Requirement {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let key_end = text.find(|it: char| it.is_whitespace() || "=!<>(".contains(it)).unwrap_or(text.len());
+        let (key, rest) = (&text[..key_end], text[key_end..].trim_start());
+        let one = |signs: &[&str]| signs.iter().find_map(|sign| Some(vec![rest.strip_prefix(sign)?]));
+        let set = |word: &str| {
+            let inner = rest.strip_prefix(word)?.trim_start().strip_prefix('(')?.strip_suffix(')')?;
+            Some(inner.split(',').collect())
+        };
+        let forms = [
+            (Operator::Exists, rest.is_empty().then(Vec::new)),
+            (Operator::In, one(&["==", "="]).or_else(|| set("in"))),
+            (Operator::NotIn, one(&["!="]).or_else(|| set("notin"))),
+            (Operator::Gt, one(&[">"])),
+            (Operator::Lt, one(&["<"])),
+        ];
+        let (key, operator, values) = match (text.strip_prefix('!'), forms.into_iter().find(|(_, it)| it.is_some())) {
+            (Some(key), _) => (key.trim_start(), Operator::DoesNotExist, Vec::new()),
+            (None, Some((operator, Some(values)))) if !key.is_empty() => (key, operator, values),
+            _ => {
+                let fix = "write one such as app=web, tier!=db, zone in (a,b) or !spot";
+                return Err(Invalid(format!("{} is not a label selector; {fix}", quoted(text))));
+            }
+        };
+        let values: Vec<String> = values.into_iter().map(|value| value.trim().to_owned()).collect();
+        check_key(key).and_then(|()| values.iter().try_for_each(|value| check_value(value)))?;
+        if matches!(operator, Operator::Gt | Operator::Lt) && values[0].parse::<i64>().is_err() {
+            return Err(Invalid(format!("{} compares with no number; use a whole number", quoted(text))));
+        }
+        Ok(Self { key: key.to_owned(), operator, values })
+    }
+}
+
 /// Requirements that must all hold. An empty selector matches everything.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "LabelSelector")]
@@ -158,6 +194,20 @@ impl Selector {
     }
 }
 
+/// The spelling of `kubectl get --selector`, except that an empty one is refused.
+impl FromStr for Selector {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let mut in_set = false;
+        let ends_requirement = |character: char| {
+            in_set = character == '(' || (in_set && character != ')');
+            character == ',' && !in_set
+        };
+        text.split(ends_requirement).map(|part| part.trim().parse()).collect::<Result<_, _>>().map(Self)
+    }
+}
+
 impl fmt::Display for Selector {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.0.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
@@ -167,6 +217,15 @@ impl fmt::Display for Selector {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_selector_reads_as_kubectl_writes_it() {
+        let selector: Selector = " a=1, b == 2,c!=3,d in (4, 5),e notin(6),x.io/f,! g,h>7,i<8,j=".parse().unwrap();
+        assert_eq!(selector.to_string(), "a=1,b=2,c!=3,d in (4, 5),e!=6,x.io/f,!g,h>7,i<8,j=");
+        for text in ["", "a=1,", "=1", "a b", "a in 1", "a in (1", "a=b=c", "!a=1", "a>x", "a: b", "é"] {
+            assert!(text.parse::<Selector>().is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn each_operator_on_a_match_another_value_and_no_label() {

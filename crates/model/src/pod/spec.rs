@@ -50,6 +50,14 @@ pub struct Container {
     pub ports: Vec<ContainerPort>,
     pub restart_policy: Option<RestartPolicy>,
     pub restart_policy_rules: Vec<RestartRule>,
+    resize_policy: Box<[ResizePolicy]>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ResizePolicy {
+    resource_name: Box<str>,
+    restart_policy: Box<str>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -112,6 +120,10 @@ impl Container {
     /// An init container that keeps running beside the others.
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy == Some(RestartPolicy::Always)
+    }
+
+    pub fn restarts_on_resize(&self, resource: &str) -> bool {
+        self.resize_policy.iter().any(|it| *it.resource_name == *resource && *it.restart_policy == *"RestartContainer")
     }
 }
 

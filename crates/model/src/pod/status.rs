@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::quantity::Quantity;
 use crate::resources::Resources;
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -74,6 +75,15 @@ pub struct ContainerStatus {
 #[serde(default)]
 pub struct ActuatedResources {
     pub requests: Resources,
+    pub limits: Option<Box<ResizableLimits>>,
+}
+
+/// A map would take ten times the memory, in every running pod of a cluster.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct ResizableLimits {
+    pub cpu: Option<Quantity>,
+    pub memory: Option<Quantity>,
 }
 
 /// At most one of the three is set.

@@ -67,13 +67,13 @@ impl Fleet {
     /// Removes the nodes that the pools no longer have and shows progress, until `next_pools` is ready.
     ///
     /// A reload never interrupts an attempt at removal, since it might adopt a Node whose deletion is in flight.
-    pub(super) async fn settle(
+    pub(super) async fn settle<T>(
         &self,
         pools: &[Pool],
         began: Option<Instant>,
         removal: &mut Removal,
-        next_pools: impl Future<Output = Vec<Pool>>,
-    ) -> Vec<Pool> {
+        next_pools: impl Future<Output = T>,
+    ) -> T {
         let mut last_failure = None;
         let mut shrink = async || {
             if !removal.is_done() {
@@ -117,14 +117,18 @@ impl Fleet {
         removal.run(&self.context, &self.console, is_unwanted).await
     }
 
-    /// Removes all the nodes. With `--keep`, it only finishes a shrink.
+    /// Removes all the pools' nodes. With `--keep`, it only finishes a shrink.
     pub(super) async fn shut_down(&self, mut removal: Removal, interrupted: impl Future<Output = ()>) -> Result<()> {
         if !self.started.get() || (self.options.keep && removal.is_done()) {
             return Ok(());
         }
         if !self.options.keep {
             for (name, fleet_node) in self.nodes.take() {
-                removal.add_running(name.as_str(), fleet_node);
+                if fleet_node.is_adopted {
+                    fleet_node.task.abort();
+                } else {
+                    removal.add_running(name.as_str(), fleet_node);
+                }
             }
         }
         let outcome = tokio::select! {

@@ -34,6 +34,7 @@ pub fn is_fleet_node(node: &Node) -> bool {
     split(&node.metadata.name).is_some_and(|(prefix, _)| pool.is_some_and(|pool| pool == prefix))
         && is_nodeling_version(&node.status.node_info.kubelet_version)
         && node.kubelet_version().is_none()
+        && !node.is_adopted()
 }
 
 impl NodeInventory {
@@ -42,6 +43,7 @@ impl NodeInventory {
         pools: &[Pool],
         shard: Shard,
         is_running: impl Fn(&str) -> bool,
+        may_adopt: impl Fn(&Node) -> bool,
     ) -> Result<Self, ApiError> {
         let counts: HashMap<&str, usize> = pools.iter().map(|pool| (pool.prefix.as_str(), pool.count)).collect();
         let mut inventory = Self::default();
@@ -49,7 +51,9 @@ impl NodeInventory {
             let name = node.metadata.name.clone();
             inventory.addresses.extend(node.internal_address().map(|address| (name.clone(), address)));
             // Other simulators report versions such as "fake".
-            if node.kubelet_version().is_some_and(|version| version.parse::<KubernetesVersion>().is_ok()) {
+            if node.kubelet_version().is_some_and(|version| version.parse::<KubernetesVersion>().is_ok())
+                && !may_adopt(&node)
+            {
                 inventory.kubelets.push(name.clone());
             }
             let Some((index, count)) = split(&name).and_then(|(prefix, index)| Some((index, *counts.get(prefix)?)))

@@ -13,12 +13,11 @@ use nodeling_model::machine::{Addresses, Machine, SystemInfo};
 use nodeling_model::names::ZONE_LABEL;
 use nodeling_model::node::KubernetesVersion;
 use nodeling_model::policy::NodePolicy;
-use nodeling_model::signal::Sample;
 
 use super::Shard;
 
 /// Loopback, so that whatever dials a node reaches no stranger, and clear of the addresses that hosts use there.
-const DEFAULT_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(127, 16, 0, 0), 12);
+pub const DEFAULT_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(127, 16, 0, 0), 12);
 
 /// The nodes of one shard. `in_use` has the address of each Node in the cluster.
 ///
@@ -28,7 +27,8 @@ pub fn node_configs<'a>(
     shard: Shard,
     version: KubernetesVersion,
     in_use: &HashMap<String, IpAddr>,
-) -> Result<Vec<(NodeConfig, &'a Sample)>> {
+    port: u16,
+) -> Result<Vec<(NodeConfig, &'a Pool)>> {
     let mut taken: HashSet<IpAddr> = in_use.values().copied().collect();
     let mut nodes = Vec::new();
     for pool in pools {
@@ -51,30 +51,31 @@ pub fn node_configs<'a>(
                     allocation: allocation.clone(),
                     version: pool.release.unwrap_or(version),
                     fallback_pod_cidr: Some(fallback_pod_cidr(low_bits(address))),
-                    kubelet_port: None,
+                    kubelet_port: Some(port),
                 };
-                nodes.push((config, &pool.sample));
+                nodes.push((config, pool));
             }
         }
     }
     Ok(nodes)
 }
 
-/// In the default range each pool starts at a place of its own, so that fleets started together do not collide.
+/// Each pool, and each adopted Node, starts at a place of its own, so that fleets started together do not collide.
+pub fn default_candidates(offset: u32) -> impl Iterator<Item = IpAddr> {
+    let start = DEFAULT_RANGE.network() | (Ipv4Addr::from(offset) & DEFAULT_RANGE.hostmask());
+    let addresses = Ipv4AddrRange::new(start, DEFAULT_RANGE.broadcast()).chain(DEFAULT_RANGE.hosts());
+    addresses.filter(|address| address.octets()[3] != 0).map(IpAddr::from)
+}
+
 fn candidates(pool: &Pool) -> Box<dyn Iterator<Item = IpAddr>> {
-    let default = || {
-        let start = DEFAULT_RANGE.network() | (Ipv4Addr::from(number_of(&pool.prefix) << 8) & DEFAULT_RANGE.hostmask());
-        let addresses = Ipv4AddrRange::new(start, DEFAULT_RANGE.broadcast()).chain(DEFAULT_RANGE.hosts());
-        addresses.filter(|address| address.octets()[3] != 0).map(IpAddr::from)
-    };
     match pool.address_range {
         Some(range @ IpNet::V4(_)) => Box::new(range.hosts()),
         Some(range @ IpNet::V6(_)) => Box::new(range.hosts().skip(1)),
-        None => Box::new(default()),
+        None => Box::new(default_candidates(number_of(&pool.prefix) << 8)),
     }
 }
 
-fn low_bits(address: IpAddr) -> u32 {
+pub fn low_bits(address: IpAddr) -> u32 {
     match address {
         IpAddr::V4(address) => address.to_bits(),
         IpAddr::V6(address) => address.to_bits() as u32,
@@ -90,17 +91,21 @@ fn by_zone(pool: &Pool) -> Vec<Arc<NodePolicy>> {
     if pool.zones.is_empty() { vec![Arc::new(pool.policy.clone())] } else { pool.zones.iter().map(in_zone).collect() }
 }
 
+pub fn with_ids(system: SystemInfo, name: &str) -> SystemInfo {
+    SystemInfo {
+        machine_id: id_of(&format!("machine {name}")),
+        system_uuid: uuid_of(&format!("system {name}")),
+        boot_id: uuid_of(&format!("boot {name}")),
+        ..system
+    }
+}
+
 fn machine(pool: &Pool, index: usize, address: IpAddr) -> Result<Machine> {
     let name = pool.name(index);
     Ok(Machine {
         name: name.parse().map_err(Error::input)?,
         hardware: pool.hardware.clone(),
-        system: SystemInfo {
-            machine_id: id_of(&format!("machine {name}")),
-            system_uuid: uuid_of(&format!("system {name}")),
-            boot_id: uuid_of(&format!("boot {name}")),
-            ..pool.system.clone()
-        },
+        system: with_ids(pool.system.clone(), &name),
         addresses: Addresses { internal: vec![address], configured: true, ..Addresses::default() },
         provider_id: pool.provider_id(index),
     })
@@ -120,7 +125,7 @@ mod tests {
     }
 
     fn addresses(pools: &[Pool], shard: &str, in_use: &HashMap<String, IpAddr>) -> Result<HashMap<String, IpAddr>> {
-        let nodes = node_configs(pools, shard.parse().unwrap(), KubernetesVersion::default(), in_use)?;
+        let nodes = node_configs(pools, shard.parse().unwrap(), KubernetesVersion::default(), in_use, 1)?;
         Ok(nodes
             .into_iter()
             .map(|(config, _)| (config.machine.name.to_string(), config.machine.addresses.internal[0]))

@@ -1,50 +1,83 @@
 //! Many agents in one process, over shared connections and watches.
 
+mod adoptable;
+mod adoption;
 mod cleanup;
 mod console;
 mod inventory;
 mod layout;
 mod lock;
+mod pod_feed;
 mod preflight;
 mod progress;
+mod reconcile;
 mod removal;
+mod resource_slices;
 mod shard;
 mod status;
 #[cfg(test)]
 mod tests;
+mod upgrades;
 mod watches;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use nodeling_agent::agent::{Agent, AgentContext};
 use nodeling_agent::apiserver::Api;
 use nodeling_agent::error::{Error, Result};
 use nodeling_agent::fleet_file::Pool;
-use nodeling_agent::node::{NameConflict, NodeReadiness};
+use nodeling_agent::kubelet_api::{KubeletApi, NO_PORT};
+use nodeling_agent::node::FLEET_INSTANCE_PREFIX;
 use nodeling_agent::server::{Endpoints, HeartbeatMetrics};
 use nodeling_agent::signals::Stop;
+use nodeling_model::digest::number_of;
 use nodeling_model::names::NodeName;
 use nodeling_model::node::KubernetesVersion;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::{JoinHandle, LocalSet};
 
+pub use self::adoptable::Adoption;
+use self::adoption::Refused;
 pub use self::cleanup::delete;
 pub use self::console::Console;
-use self::inventory::NodeInventory;
 use self::lock::Lock;
+use self::pod_feed::PodFeed;
 use self::preflight::Purpose;
+pub(crate) use self::progress::SUMMARY_MARK;
+use self::reconcile::Reconciled;
 use self::removal::Removal;
+use self::resource_slices::Published;
 pub use self::shard::Shard;
-use crate::runtime::SimulatedRuntime;
+use self::upgrades::Upgrades;
+use crate::kubelet_api::{self, Directory};
+use crate::port::Port;
+use crate::rules::Rules;
+use crate::runtime::{ReferenceChecker, SimulatedRuntime};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Begins the log line of a reload that failed.
+pub(crate) const NOT_RELOADED: &str = "not reloaded, so the";
+
+/// What a reload can change.
+#[derive(Default)]
+pub struct FleetConfig {
+    pub pools: Vec<Pool>,
+    pub rules: Arc<Rules>,
+}
+
 pub struct Options {
+    pub adoption: Option<Adoption>,
+    /// Of the kubelet's API. `None` is any that is free, and zero is none.
+    pub port: Option<u16>,
+    pub client_ca_file: Option<PathBuf>,
     pub shard: Shard,
     pub keep: bool,
     pub allow_real_cluster: bool,
@@ -56,6 +89,7 @@ pub struct Options {
 struct FleetNode {
     agent: Rc<Agent<SimulatedRuntime>>,
     task: JoinHandle<()>,
+    is_adopted: bool,
 }
 
 struct Fleet {
@@ -71,29 +105,52 @@ struct Fleet {
     last_reload_successful: Cell<bool>,
     /// Another run has taken one of our nodes.
     taken_over: Rc<Notify>,
+    /// The API server's.
+    version: Cell<KubernetesVersion>,
+    /// The kubelet's port, as the Nodes state it.
+    port: u16,
+    directory: Arc<Directory>,
+    references: ReferenceChecker,
+    pods: PodFeed,
+    has_listed_nodes: Cell<bool>,
+    refused: RefCell<Refused>,
+    /// Where an adopted node's agent sends the name and UID of a Node that turned out to be a host's.
+    refusals: mpsc::UnboundedSender<(NodeName, String)>,
+    upgrades: RefCell<Upgrades>,
+    published: RefCell<Published>,
 }
 
 /// Runs the pools' nodes until it is told to stop, and then removes them.
 ///
-/// `next_pools` waits until a reload is asked for, and reads the pools again.
+/// `next_config` waits until a reload is asked for, and reads the fleet file again.
 pub async fn run(
     api: Api,
-    pools: Vec<Pool>,
+    config: FleetConfig,
     options: Options,
     mut stop: Stop,
-    next_pools: impl AsyncFnMut() -> Result<Vec<Pool>>,
+    next_config: impl AsyncFnMut() -> Result<FleetConfig>,
     console: Console,
 ) -> Result<()> {
     let endpoints = Endpoints::open(options.health, options.default_port)?;
-    let (fleet, mut removal) = (Fleet::new(&api, options, console), Removal::default());
+    let (refusals, mut refused) = mpsc::unbounded_channel();
+    let mut fleet = Fleet::new(&api.clone().thrifty(), options, console, refusals);
+    let (_serving, mut removal) = (fleet.serve_kubelet_api(&api, &config.pools)?, Removal::default());
+    let let_go_of_refused = async {
+        while let Some((name, uid)) = refused.recv().await {
+            fleet.refuse(&name, uid);
+        }
+        std::future::pending::<Infallible>().await
+    };
     let life = async {
         tokio::select! {
-            Err(error) = fleet.keep(pools, next_pools, &mut removal) => return Err(error),
+            Err(error) = fleet.keep(config, next_config, &mut removal) => return Err(error),
             () = fleet.taken_over.notified() => {
                 return Err(Error::runtime("another fleet has adopted these nodes, so they are left to it"));
             }
             _ = stop.asked() => {}
             never = fleet.context.write_events() => match never {},
+            never = fleet.references.check(&fleet.context.api) => match never {},
+            never = let_go_of_refused => match never {},
             never = endpoints.serve(&fleet, &fleet.heartbeats) => match never {},
         }
         fleet.shut_down(removal, stop.asked_again()).await
@@ -102,9 +159,9 @@ pub async fn run(
 }
 
 impl Fleet {
-    fn new(api: &Api, options: Options, console: Console) -> Self {
+    fn new(api: &Api, options: Options, console: Console, refusals: mpsc::UnboundedSender<(NodeName, String)>) -> Self {
         let heartbeats = HeartbeatMetrics::default();
-        let instance = format!("fleet-{:016x}", fastrand::u64(..));
+        let instance = format!("{FLEET_INSTANCE_PREFIX}{:016x}", fastrand::u64(..));
         Self {
             context: Rc::new(AgentContext::new(api.within(REQUEST_TIMEOUT), instance, heartbeats.clone())),
             options,
@@ -115,14 +172,43 @@ impl Fleet {
             started: Cell::new(false),
             last_reload_successful: Cell::new(true),
             taken_over: Rc::default(),
+            version: Cell::default(),
+            port: NO_PORT,
+            directory: Arc::default(),
+            references: ReferenceChecker::default(),
+            pods: PodFeed::default(),
+            has_listed_nodes: Cell::new(false),
+            refused: RefCell::default(),
+            refusals,
+            upgrades: RefCell::default(),
+            published: RefCell::default(),
+        }
+    }
+
+    /// A restart picks the same port if it can, so that it need not write to every Node.
+    fn serve_kubelet_api(&mut self, api: &Api, pools: &[Pool]) -> Result<Option<(KubeletApi, Option<Port>)>> {
+        let Options { port, shard, client_ca_file, .. } = &self.options;
+        let seed = format!("{} {:?} {shard:?}", api.server(), pools.first().map(|pool| &pool.prefix));
+        let reserved = port.is_none().then(|| Port::reserve_from(number_of(&seed))).transpose()?;
+        let Some(number @ 1..) = port.or(reserved.as_ref().map(Port::number)) else { return Ok(None) };
+        match kubelet_api::serve(number, client_ca_file.clone(), api, self.directory.clone()) {
+            Ok(serving) => {
+                self.port = number;
+                Ok(Some((serving, reserved)))
+            }
+            Err(error @ Error::Runtime(_)) if port.is_none() => {
+                tracing::warn!("{error}; the nodes will have no statistics or logs");
+                Ok(None)
+            }
+            Err(error) => Err(error),
         }
     }
 
     /// Brings the cluster to the pools, and again at each reload. Only the first time can fail.
     async fn keep(
         &self,
-        mut pools: Vec<Pool>,
-        mut next_pools: impl AsyncFnMut() -> Result<Vec<Pool>>,
+        FleetConfig { mut pools, rules }: FleetConfig,
+        mut next_config: impl AsyncFnMut() -> Result<FleetConfig>,
         removal: &mut Removal,
     ) -> Result<Infallible> {
         let api = &self.context.api;
@@ -132,27 +218,33 @@ impl Fleet {
             .await
             .map_err(preflight::cannot_connect)?;
         preflight::check_rights(api, Purpose::Run).await?;
-        let mut reconciled = self.reconcile(&pools, version, removal).await?;
+        self.version.set(version);
+        self.directory.set_rules(rules);
+        let mut reconciled = self.reconcile(&pools, &[], removal).await?;
         self.started.set(true);
         loop {
             let Reconciled { began, resource_version } = std::mem::take(&mut reconciled);
-            let next_valid_pools = async {
+            let next_valid_config = async {
                 loop {
-                    match next_pools().await {
+                    match next_config().await {
                         Ok(next) => break next,
                         Err(error) => self.reload_failed(&pools, &error),
                     }
                 }
             };
-            let next = tokio::select! {
+            self.pods.begin_list();
+            let FleetConfig { pools: next, rules } = tokio::select! {
                 never = self.watch_nodes(resource_version) => match never {},
                 never = self.watch_pods() => match never {},
-                next = self.settle(&pools, began, removal, next_valid_pools) => next,
+                never = self.upgrade_nodes() => match never {},
+                never = self.publish_devices(&pools) => match never {},
+                next = self.settle(&pools, began, removal, next_valid_config) => next,
             };
-            let reload = async { Ok::<_, Error>((self.claim(&next)?, self.reconcile(&next, version, removal).await?)) };
+            let reload = async { Ok::<_, Error>((self.claim(&next)?, self.reconcile(&next, &pools, removal).await?)) };
             match reload.await {
                 Ok((locks, reloaded)) => {
                     self.locks.replace(locks);
+                    self.directory.set_rules(rules);
                     self.last_reload_successful.set(true);
                     (pools, reconciled) = (next, reloaded);
                 }
@@ -171,72 +263,6 @@ impl Fleet {
 
     fn reload_failed(&self, running: &[Pool], error: &Error) {
         self.last_reload_successful.set(false);
-        tracing::error!("not reloaded, so the {} running pools stay: {error}", running.len());
+        tracing::error!("{NOT_RELOADED} {} running pools stay: {error}", running.len());
     }
-
-    /// Checks everything against one list of Nodes before it changes anything.
-    async fn reconcile(&self, pools: &[Pool], version: KubernetesVersion, removal: &mut Removal) -> Result<Reconciled> {
-        let (began, shard) = (Instant::now(), self.options.shard);
-        let running = |name: &str| self.nodes.borrow().contains_key(name);
-        let registered = self.registered();
-        let mut inventory =
-            NodeInventory::list(&self.context.api, pools, shard, running).await.map_err(preflight::cannot_list)?;
-        preflight::check_cluster(&inventory, self.options.allow_real_cluster)?;
-        let configs = layout::node_configs(pools, shard, version, &inventory.addresses)?;
-        let mut nodes = self.nodes.borrow_mut();
-        let mut wanted = HashSet::new();
-        for (config, sample) in configs {
-            let name = config.machine.name.clone();
-            let is_gone = registered.contains(&name) && !inventory.running.contains(name.as_str());
-            match nodes
-                .get(&name)
-                .filter(|fleet_node| !is_gone && fleet_node.agent.readiness() != NodeReadiness::Deleted)
-            {
-                Some(fleet_node) => {
-                    fleet_node.agent.reconfigure(|current| *current = config);
-                    fleet_node.agent.set_readings(&nodeling_model::signal::Signal::ALL, sample.clone());
-                }
-                None => {
-                    let agent = Agent::new(config, sample.clone(), SimulatedRuntime::default());
-                    match inventory.own.remove(name.as_str()) {
-                        Some(node) => agent.apply_node(node, true),
-                        None => agent.delete_node(),
-                    }
-                    if let Some(deleted) = nodes.insert(name.clone(), self.start(agent)) {
-                        deleted.task.abort();
-                    }
-                }
-            }
-            removal.cancel(name.as_str());
-            wanted.insert(name);
-        }
-        // Agents that were already running were not shown this list, so the watch must then start with its own.
-        let resource_version = inventory.running.is_empty().then_some(inventory.resource_version);
-        for (name, fleet_node) in nodes.extract_if(|name, _| !wanted.contains(name)) {
-            removal.add_running(name.as_str(), fleet_node);
-        }
-        inventory.own.into_values().for_each(|node| removal.add(node));
-        Ok(Reconciled { began: Some(began), resource_version })
-    }
-
-    fn start(&self, agent: Agent<SimulatedRuntime>) -> FleetNode {
-        let agent = Rc::new(agent);
-        let (running, context, taken_over) = (agent.clone(), self.context.clone(), self.taken_over.clone());
-        let task = tokio::task::spawn_local(async move {
-            // A kubelet that takes a Node is noticed by the watch, which lets that one node go.
-            if let NameConflict::Agent(_) = running.run(&context).await {
-                taken_over.notify_one();
-            }
-        });
-        FleetNode { agent, task }
-    }
-}
-
-/// What is left to do once the agents have been brought in line with the pools.
-#[derive(Default)]
-struct Reconciled {
-    /// `None` if nothing changed.
-    began: Option<Instant>,
-    /// Where the watch of Nodes can start without a list.
-    resource_version: Option<String>,
 }

@@ -9,13 +9,20 @@ use nodeling_model::text::counted;
 
 use super::Fleet;
 
+/// In the line that ends each start and each reload.
+pub const SUMMARY_MARK: &str = " Ready in ";
 const REFRESH_PERIOD: Duration = Duration::from_millis(100);
 
 impl Fleet {
     pub(super) async fn show_progress(&self, began: Option<Instant>) -> Infallible {
         if let Some(began) = began {
+            // By then the pods follow the rules, and the Nodes to adopt are counted.
+            while !self.pods.is_listed() || (self.options.adoption.is_some() && !self.has_listed_nodes.get()) {
+                tokio::time::sleep(REFRESH_PERIOD).await;
+            }
             let bar = self.console.bar("Registering", self.nodes.borrow().len());
-            while let registering @ 1.. = self.count(|readiness| *readiness == NodeReadiness::Registering) {
+            let settling = || self.nodes.borrow().values().filter(|fleet_node| fleet_node.agent.is_settling()).count();
+            while let registering @ 1.. = settling() {
                 bar.set_position(self.nodes.borrow().len() - registering);
                 tokio::time::sleep(REFRESH_PERIOD).await;
             }
@@ -38,7 +45,7 @@ impl Fleet {
         let (ready, all) = (self.count(|readiness| *readiness == NodeReadiness::Ready), self.nodes.borrow().len());
         let share = if ready == all { String::new() } else { format!("{ready} of ") };
         format!(
-            "{share}{} Ready in {:.1} s. Allocatable: cpu {cpus}, memory {memory}, pods {pods}.",
+            "{share}{}{SUMMARY_MARK}{:.1} s. Allocatable: cpu {cpus}, memory {memory}, pods {pods}.",
             counted(all, "node"),
             took.as_secs_f64()
         )

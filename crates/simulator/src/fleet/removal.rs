@@ -44,7 +44,7 @@ pub enum RemovalError {
 
 impl Removal {
     /// Stops the node's agent.
-    pub fn add_running(&mut self, name: &str, FleetNode { agent, task }: FleetNode) {
+    pub fn add_running(&mut self, name: &str, FleetNode { agent, task, .. }: FleetNode) {
         task.abort();
         if agent.has_unconfirmed_creation() {
             self.unconfirmed.insert(name.to_owned());

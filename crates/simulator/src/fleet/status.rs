@@ -54,7 +54,7 @@ impl StatusSource for Fleet {
 
     fn config(&self) -> Value {
         let mut pools = BTreeMap::new();
-        for fleet_node in self.nodes.borrow().values() {
+        for fleet_node in self.nodes.borrow().values().filter(|fleet_node| !fleet_node.is_adopted) {
             let config = fleet_node.agent.config();
             let prefix = config.policy.labels.get(POOL_LABEL).cloned().unwrap_or_default();
             pools.entry(prefix).or_insert((0, config.allocation)).0 += 1;

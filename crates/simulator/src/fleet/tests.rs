@@ -1,6 +1,6 @@
 //! Outages and stalls, against a scripted server with time paused.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::future::pending;
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 
@@ -123,15 +123,27 @@ impl Cluster {
         let (sender, printed) = mpsc::channel();
         let console = Console::start(move |line| sender.send(line.to_owned()).unwrap()).unwrap();
         let shard = "0/1".parse().unwrap();
-        let options = Options { shard, keep, allow_real_cluster: false, health: None, default_port: false };
-        let (fleet, mut removal) = (Fleet::new(&self.server.api, options, console), Removal::default());
+        let options = Options {
+            adoption: None,
+            port: None,
+            client_ca_file: None,
+            shard,
+            keep,
+            allow_real_cluster: false,
+            health: None,
+            default_port: false,
+        };
+        let (fleet, mut removal) = (
+            Fleet::new(&self.server.api, options, console, tokio::sync::mpsc::unbounded_channel().0),
+            Removal::default(),
+        );
         let next_pools = async || {
             self.hangup.notified().await;
-            Ok(self.reloads.take())
+            Ok(FleetConfig { pools: self.reloads.take(), ..Default::default() })
         };
         let life = async {
             tokio::select! {
-                Err(error) = fleet.keep(self.pools(pools), next_pools, &mut removal) => panic!("{error}"),
+                Err(error) = fleet.keep(FleetConfig { pools: self.pools(pools), ..Default::default() }, next_pools, &mut removal) => panic!("{error}"),
                 () = running(&fleet) => {}
             }
             tokio::join!(biased; fleet.shut_down(removal, pending()), stopping).0

@@ -30,7 +30,7 @@ pub fn container(status: &ContainerStatus, now: Moment) -> ObservedContainer {
     let mut last_termination = status.last_state.terminated.as_ref().map(termination);
     let (state, since) = if let Some(running) = &status.state.running {
         let started_at = running.started_at.unwrap_or(now.wall);
-        (ContainerState::Running { started_at, started: true, ready: true, kill_at: None }, started_at)
+        (ContainerState::Running { started_at, started: true, ready: status.ready, kill_at: None }, started_at)
     } else {
         // A container in CrashLoopBackOff shows its exit as its last state.
         match status.state.terminated.as_ref().map(termination).or_else(|| last_termination.take()) {

@@ -22,6 +22,11 @@ pub struct Builder {
     pub(super) arguments: BTreeMap<Component, Vec<String>>,
     /// Those that the nodes need. Unlike the user's, they are not blamed when a component stops.
     pub(super) own_arguments: BTreeMap<Component, Vec<String>>,
+    /// By name, for the sandbox's directory.
+    pub(super) own_files: Vec<(&'static str, String)>,
+    /// The file that the scheduler's configuration came from.
+    pub(super) scheduler_config: Option<PathBuf>,
+    pub(super) is_for_loading: bool,
     pub(super) log_dir: Option<PathBuf>,
     pub(super) timeout: Duration,
     pub(super) announce: bool,
@@ -35,6 +40,9 @@ impl Default for Builder {
             controllers: true,
             arguments: BTreeMap::new(),
             own_arguments: BTreeMap::new(),
+            own_files: Vec::new(),
+            scheduler_config: None,
+            is_for_loading: false,
             log_dir: None,
             timeout: Duration::from_secs(300),
             announce: false,
@@ -78,6 +86,18 @@ impl Builder {
 
     pub(super) fn own_args(mut self, component: Component, arguments: impl IntoIterator<Item = String>) -> Self {
         self.own_arguments.entry(component).or_default().extend(arguments);
+        self
+    }
+
+    pub(super) fn own_file(mut self, name: &'static str, text: String) -> Self {
+        self.own_files.push((name, text));
+        self
+    }
+
+    /// Starts only an API server, which stores objects as they are given. The owner then restarts it, and starts the
+    /// controllers.
+    pub(super) fn for_loading(mut self) -> Self {
+        self.is_for_loading = true;
         self
     }
 

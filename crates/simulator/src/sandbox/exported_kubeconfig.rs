@@ -7,6 +7,7 @@ use nodeling_agent::apiserver::kubeconfig;
 use nodeling_agent::error::{Error, Result};
 use tempfile::NamedTempFile;
 
+use super::control;
 use super::pki::CLUSTER_NAME;
 
 /// A private file that is written atomically, and removed when this is dropped.
@@ -25,6 +26,9 @@ impl ExportedKubeconfig {
             if !replaceable {
                 return Err(write_error(path, "it exists, and is not a sandbox's kubeconfig"));
             }
+        }
+        if path.exists() && control::directory_of(path).is_ok_and(|dir| dir.join(control::DETACHED).exists()) {
+            return Err(write_error(path, "it names a detached sandbox, which only --stop with this file can end"));
         }
         // Find out now, and not after the cluster has started, whether the directory is writable.
         exported.temp_file().map_err(|error| write_error(path, error.kind()))?;

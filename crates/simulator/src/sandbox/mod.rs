@@ -4,14 +4,24 @@ mod builder;
 mod client;
 mod cluster;
 mod component;
+mod control;
 mod cri_node;
 mod deadline;
+mod detach;
+mod egress;
 mod exported_kubeconfig;
 mod install;
+mod load_balancers;
+mod metrics_service;
 mod node_agent;
 mod nodes;
 mod pki;
-mod port;
+mod reload;
+mod replay;
+mod running;
+mod scheduler_config;
+mod stand_in;
+mod tunnel;
 mod user_command;
 mod volumes;
 mod workspace;
@@ -27,17 +37,23 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use builder::Builder;
 pub use client::Response;
-pub use cluster::{ClusterInfo, RunOptions, run};
 pub use component::Component;
+pub use control::{reload, stop};
 pub use cri_node::{SUBCOMMAND as NODE_SUBCOMMAND, run_role as run_node_role};
 use deadline::Deadline;
+pub use detach::{is_detached, start_detached};
 use nodeling_agent::error::{Error, Result};
 use nodeling_agent::output::write_with_timeout;
 use nodeling_model::text::printable_lines;
 pub use nodes::Nodes;
-pub use port::Port;
+pub use running::{ClusterInfo, RunOptions, run};
+
+pub use crate::port::Port;
 
 const ADMIN_KUBECONFIG: &str = "admin.kubeconfig";
+/// The admission plugins that would change or refuse an object that a cluster has already admitted.
+const WITHOUT_ADMISSION: &str = "--disable-admission-plugins=ServiceAccount,Priority,LimitRanger,ResourceQuota,PodSecurity,\
+    RuntimeClass,DefaultStorageClass,DefaultTolerationSeconds,DefaultIngressClass";
 
 /// A running control plane.
 pub struct Sandbox {
@@ -67,7 +83,11 @@ impl Sandbox {
         workspace.link(&programs.path(install::KUBECTL), "bin/kubectl")?;
         let port = Port::reserve()?;
         let authority = pki::Authority::create(&workspace)?;
-        let admin = authority.kubeconfig(&url(&port), "admin", "system:masters")?;
+        let mut admin = authority.kubeconfig(&url(&port), "admin", "system:masters")?;
+        admin["extensions"] = control::extensions(workspace.dir());
+        for (name, text) in &options.own_files {
+            workspace.write(name, text)?;
+        }
         let sandbox = Self {
             kubeconfig: workspace.write(ADMIN_KUBECONFIG, &format!("{admin:#}\n"))?,
             client: client::Client::connect(admin)?,
@@ -79,17 +99,42 @@ impl Sandbox {
             workspace,
             port,
         };
-        sandbox.spawn(Component::Etcd)?;
+        sandbox.spawn(Component::Etcd, &[])?;
         let deadline = sandbox.deadline();
         sandbox.wait_for("etcd", &deadline, || Ok(sandbox.dir().join(component::ETCD_SOCKET).exists()))?;
-        sandbox.run_api_server(&deadline)?;
-        if sandbox.options.controllers {
-            sandbox.spawn(Component::Scheduler)?;
-            sandbox.spawn(Component::ControllerManager)?;
-            let account = "/api/v1/namespaces/default/serviceaccounts/default";
-            sandbox.wait_for("the default ServiceAccount", &deadline, || Ok(sandbox.exists(account)))?;
+        let is_for_loading = sandbox.options.is_for_loading;
+        sandbox.run_api_server(&deadline, is_for_loading.then_some(WITHOUT_ADMISSION).as_slice())?;
+        sandbox.check_scheduler_config(&deadline)?;
+        if sandbox.options.controllers && !is_for_loading {
+            sandbox.start_controllers(&deadline)?;
         }
         Ok(sandbox)
+    }
+
+    fn start_controllers(&self, deadline: &Deadline) -> Result<()> {
+        self.spawn(Component::Scheduler, &[])?;
+        self.spawn(Component::ControllerManager, &[])?;
+        let account = "/api/v1/namespaces/default/serviceaccounts/default";
+        self.wait_for("the default ServiceAccount", deadline, || Ok(self.exists(account)))
+    }
+
+    /// A scheduler that refuses its configuration might otherwise stop only after the cluster was reported ready.
+    fn check_scheduler_config(&self, deadline: &Deadline) -> Result<()> {
+        let Some(path) = &self.options.scheduler_config else { return Ok(()) };
+        let name = "kube-scheduler-check";
+        let mut check =
+            self.spawn_logged(name, &mut self.command(Component::Scheduler, &["--write-config-to=/dev/null"]))?;
+        self.wait_for("the scheduler to check its configuration", deadline, || {
+            Ok(!matches!(check.try_wait(), Ok(None)))
+        })?;
+        if check.wait().is_ok_and(|status| status.success()) {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "kube-scheduler refuses {}; correct it:\n{}",
+            path.display(),
+            log_tail(&self.log_path(name))
+        )))
     }
 
     /// The API server's address, such as `https://127.0.0.1:23456`.
@@ -171,11 +216,11 @@ impl Sandbox {
     /// Starts the API server anew, at the same address and with the same data, and waits until it is ready.
     pub fn start_api_server(&self) -> Result<()> {
         self.stop_api_server();
-        self.run_api_server(&self.deadline())
+        self.run_api_server(&self.deadline(), &[])
     }
 
-    fn run_api_server(&self, deadline: &Deadline) -> Result<()> {
-        self.spawn(Component::ApiServer)?;
+    fn run_api_server(&self, deadline: &Deadline, more: &[&str]) -> Result<()> {
+        self.spawn(Component::ApiServer, more)?;
         let needed = ["/readyz", "/api/v1/namespaces/kube-node-lease", "/api/v1/namespaces/default"];
         self.wait_for("the API server", deadline, || Ok(needed.iter().all(|path| self.exists(path))))
     }
@@ -230,14 +275,19 @@ impl Sandbox {
         command.spawn().map_err(cannot("run", Path::new(command.get_program())))
     }
 
-    fn spawn(&self, component: Component) -> Result<()> {
+    fn command(&self, component: Component, more: &[&str]) -> Command {
         let mut command = Command::new(self.programs.path(component.program()));
         // The user's variables could configure etcd, or point the others at a proxy or another cluster. Only Go's are kept.
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"GO")));
         command.current_dir(self.dir()).args(component.arguments(self.port.number(), self.options.controllers));
         command.args(self.options.own_arguments.get(&component).into_iter().flatten());
         command.args(self.options.arguments.get(&component).into_iter().flatten());
-        let process = self.spawn_logged(component.program(), self.tie(&mut command))?;
+        self.tie(command.args(more));
+        command
+    }
+
+    fn spawn(&self, component: Component, more: &[&str]) -> Result<()> {
+        let process = self.spawn_logged(component.program(), &mut self.command(component, more))?;
         self.processes().insert(component, process);
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use nodeling_agent::error::{Error, Result};
 use nodeling_agent::host_node::HostNode;
@@ -13,6 +14,8 @@ use nodeling_model::text::counted;
 
 use super::Sandbox;
 use super::cri_node::{CriOptions, POD_LOGS_DIR};
+use super::pki::CA_CERT;
+use super::replay::{REPLAYED_LABEL, Replay};
 
 /// Nodes whose settings have been validated, with the sandbox's defaults filled in.
 pub struct Nodes {
@@ -20,12 +23,16 @@ pub struct Nodes {
     kind: NodeSource,
     /// With `--runtime cri`.
     cri: Option<CriOptions>,
+    pub(super) replay: Option<Replay>,
     warnings: Vec<String>,
 }
 
+/// Validates the given arguments of `fleet`, and returns how many nodes they describe.
+type Count = Arc<dyn Fn(&[String]) -> Result<usize> + Send + Sync>;
+
 enum NodeSource {
     Host(Box<HostNode>),
-    Fleet { count: usize },
+    Fleet { count: usize, count_again: Count },
 }
 
 impl Nodes {
@@ -77,14 +84,18 @@ impl Nodes {
                 args.push(format!("--eviction-hard={}", others.join(",")));
             }
         }
-        Ok(Self { args, kind: NodeSource::Host(Box::new(node)), cri, warnings })
+        Ok(Self { args, kind: NodeSource::Host(Box::new(node)), cri, replay: None, warnings })
     }
 
     /// Simulated nodes. `count` validates the given arguments of `fleet`, and returns how many nodes they describe.
-    pub fn fleet(mut args: Vec<String>, count: impl FnOnce(&[String]) -> Result<usize>) -> Result<Self> {
+    pub fn fleet(
+        mut args: Vec<String>,
+        replay: Option<&Path>,
+        count: impl Fn(&[String]) -> Result<usize> + Send + Sync + 'static,
+    ) -> Result<Self> {
         if has_flag(&args, "--runtime=cri") {
             return Err(Error::input(
-                "--runtime cri runs containers on this host, which is not registered with --nodes or --fleet; remove one of the flags",
+                "--runtime cri runs containers on this host, which is not registered with --nodes, --fleet, --adopt or --replay; remove one of the flags",
             ));
         }
         refuse_container_flags(&args)?;
@@ -93,7 +104,32 @@ impl Nodes {
         if !has_flag(&args, "--guard-taint=") {
             args.push("--guard-taint=false".to_owned());
         }
-        Ok(Self { kind: NodeSource::Fleet { count: count(&args)? }, args, cri: None, warnings: Vec::new() })
+        args.extend(replay.map(|_| format!("--adopt={REPLAYED_LABEL}")));
+        let kind = NodeSource::Fleet { count: count(&args)?, count_again: Arc::new(count) };
+        Ok(Self { kind, args, cri: None, replay: replay.map(Replay::read).transpose()?, warnings: Vec::new() })
+    }
+
+    /// Reads the fleet file, so that a bad one is refused in the user's sight.
+    pub(super) async fn check_reload(&self) -> Result<()> {
+        let (NodeSource::Fleet { count_again, .. }, true) = (&self.kind, has_flag(&self.args, "--file=")) else {
+            return Err(Error::input(
+                "--reload: this sandbox has no fleet file to read again; start one with --fleet FILE",
+            ));
+        };
+        let (count, args) = (count_again.clone(), self.args.clone());
+        tokio::task::spawn_blocking(move || count(&args)).await.map_err(Error::runtime)?.map(drop)
+    }
+
+    pub(super) fn host_node(&self) -> Option<&HostNode> {
+        match &self.kind {
+            NodeSource::Host(node) => Some(node),
+            NodeSource::Fleet { .. } => None,
+        }
+    }
+
+    /// False for `--nodes 0`, a bare control plane for real nodes to join.
+    pub(super) fn can_be_simulated(&self) -> bool {
+        self.count() > 0 || has_flag(&self.args, "--file=") || has_flag(&self.args, "--adopt=")
     }
 
     /// What the user should know about these settings before the cluster starts.
@@ -103,20 +139,20 @@ impl Nodes {
 
     /// The node, if it runs real containers.
     pub(super) fn with_containers(&self) -> Option<(&HostNode, &CriOptions)> {
-        match &self.kind {
-            NodeSource::Host(node) => Some((node, self.cri.as_ref()?)),
-            NodeSource::Fleet { .. } => None,
-        }
+        self.host_node().zip(self.cri.as_ref())
     }
 
     pub(super) fn args(&self) -> &[String] {
         &self.args
     }
 
-    pub(super) fn command(&self, sandbox: &Sandbox) -> Result<Command> {
+    pub(super) fn command(&self, sandbox: &Sandbox, kubelet_port: u16) -> Result<Command> {
         let mut command = Command::new(std::env::current_exe().map_err(Error::runtime)?);
         match &self.kind {
-            NodeSource::Fleet { .. } => command.args(["fleet", "--kubeconfig"]).arg(sandbox.kubeconfig()),
+            NodeSource::Fleet { .. } => {
+                command.args(["fleet", &format!("--port={kubelet_port}"), "--kubeconfig"]).arg(sandbox.kubeconfig());
+                command.arg("--client-ca-file").arg(sandbox.dir().join(CA_CERT))
+            }
             NodeSource::Host(node) => {
                 // These flags override whatever a config file says of the host's real cluster.
                 let state = sandbox.dir().join("node");
@@ -129,16 +165,21 @@ impl Nodes {
         Ok(command)
     }
 
+    /// How many must be Ready.
     pub(super) fn count(&self) -> usize {
         match self.kind {
             NodeSource::Host(_) => 1,
-            NodeSource::Fleet { count } => count,
+            NodeSource::Fleet { count, .. } => count + self.replay.as_ref().map_or(0, |replay| replay.ready_nodes),
         }
     }
 
     pub(super) fn summary(&self) -> String {
         match &self.kind {
-            NodeSource::Fleet { count } => format!("{} Ready", counted(*count, "simulated node")),
+            NodeSource::Fleet { count, .. } => {
+                let (ready, all) = (self.count(), count + self.replay.as_ref().map_or(0, |replay| replay.nodes));
+                let share = if ready == all { String::new() } else { format!("{ready} of ") };
+                format!("{share}{} Ready", counted(all, "simulated node"))
+            }
             NodeSource::Host(node) => {
                 let [cpu, memory, pods] =
                     [CPU, MEMORY, PODS].map(|name| readable(name, node.allocation.of(name).allocatable()));

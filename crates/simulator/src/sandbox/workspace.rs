@@ -4,8 +4,9 @@
 //! pipe that only we hold open; when that closes, it kills the group. The second reads a pipe from the first, and
 //! then removes the directory.
 
-use std::fs::{OpenOptions, Permissions};
+use std::fs::{File, OpenOptions, Permissions};
 use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -69,6 +70,16 @@ impl Drop for Workspace {
         let _ = self.leader.wait();
         let _ = self.sweeper.wait();
     }
+}
+
+/// A socket's path may be only 107 bytes long, and `$TMPDIR` any length.
+pub fn with_short_path<T>(
+    dir: &Path,
+    name: &str,
+    use_it: impl FnOnce(PathBuf) -> std::io::Result<T>,
+) -> std::io::Result<T> {
+    let dir = File::open(dir)?;
+    use_it(format!("/proc/self/fd/{}/{name}", dir.as_raw_fd()).into())
 }
 
 fn shell(script: &str) -> Command {

@@ -36,10 +36,10 @@ use prerequisites::Programs;
 use relay::Relays;
 use role::Role;
 pub use role::SUBCOMMAND;
-use serde_json::json;
 
 use super::node_agent::NodeAgent;
-use super::pki::{CA_CERT, KUBELET_CLIENT_CERT, KUBELET_CLIENT_KEY};
+use super::pki::CA_CERT;
+use super::tunnel::route_api_server;
 use super::volumes::Storage;
 use super::{Builder, Component, Sandbox, cannot};
 
@@ -90,26 +90,11 @@ impl CriNode {
     /// Has the API server reach the node and its pods through a private socket, and never on the host's network, where
     /// the same addresses may be someone else's.
     pub fn connect_api_server(&self, builder: Builder) -> Result<Builder> {
-        let (socket, file) = (self.directory.path().join("egress.sock"), self.directory.path().join("egress.json"));
+        let socket = self.directory.path().join("egress.sock");
         self.relays.proxy_into_node(&socket).map_err(cannot("listen on", &socket))?;
-        let connection = json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": socket}}});
-        let config = json!({
-            "apiVersion": "apiserver.k8s.io/v1beta1",
-            "kind": "EgressSelectorConfiguration",
-            "egressSelections": [{"name": "cluster", "connection": connection}],
-        });
-        std::fs::write(&file, config.to_string()).map_err(cannot("write", &file))?;
-        Ok(builder.own_args(
-            Component::ApiServer,
-            [
-                format!("--egress-selector-config-file={}", file.display()),
-                "--kubelet-preferred-address-types=InternalIP".to_owned(),
-                format!("--kubelet-client-certificate={KUBELET_CLIENT_CERT}"),
-                format!("--kubelet-client-key={KUBELET_CLIENT_KEY}"),
-                // Without kube-proxy, a webhook's Service is reached only at its pods' addresses.
-                "--enable-aggregator-routing".to_owned(),
-            ],
-        ))
+        // Without kube-proxy, a webhook's Service is reached only at its pods' addresses.
+        Ok(route_api_server(builder, &socket)
+            .own_args(Component::ApiServer, ["--enable-aggregator-routing".to_owned()]))
     }
 
     /// Starts containerd and the agent, which gets `args`, and loads the images.

@@ -21,7 +21,12 @@ pub struct Port {
 impl Port {
     /// Reserves a free port without binding it, so that a server can.
     pub fn reserve() -> Result<Self> {
-        let first = fastrand::u16(RANGE);
+        Self::reserve_from(fastrand::u32(..))
+    }
+
+    /// The same seed gives the same port, while that is free.
+    pub(crate) fn reserve_from(seed: u32) -> Result<Self> {
+        let first = RANGE.start + (seed as usize % RANGE.len()) as u16;
         let found = (first..RANGE.end).chain(RANGE.start..first).find_map(|number| Self::claim(number).ok());
         found.ok_or_else(|| Error::runtime(format!("no port in {RANGE:?} is free on 127.0.0.1; is loopback up?")))
     }
