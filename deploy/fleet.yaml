@@ -78,6 +78,7 @@ spec:
             - --file=/etc/nodeling/fleet.toml
             - --shard=$(SHARD)/2
             - --keep
+            - --port=0 # The kubelet's API is served only on loopback, where nothing outside this pod could reach it.
             - --allow-real-cluster # These pods need real kubelets to run on.
             - --healthz-bind-address=0.0.0.0
           env:

@@ -9,7 +9,7 @@ use crate::support::cluster::{LEASES, condition};
 /// As an autoscaler makes it: a copy of a real Node.
 fn node(name: &str, group: &str) -> Value {
     json!({
-        "metadata": {"name": name, "labels": {"group": group, "kubernetes.io/arch": "arm64"}},
+        "metadata": {"name": name, "labels": {"group": group, "kubernetes.io/arch": "arm64", "kubernetes.io/hostname": "template"}},
         "spec": {"taints": [{"key": "theirs", "effect": "NoSchedule"}]},
         "status": {
             "capacity": {"cpu": "8", "memory": "32Gi", "pods": "58", "example.com/gpu": "2"},
@@ -46,6 +46,8 @@ fn matching_nodes_come_to_life_as_they_are_stated_and_are_never_deleted() {
     eventually("the pod that came before its Node", || {
         cluster.get(&format!("{pods}/waiting"))["status"]["phase"] == "Running"
     });
+    let hostname = |name| cluster.node(name)["metadata"]["labels"]["kubernetes.io/hostname"].clone();
+    assert_eq!([hostname(early), hostname(late)], ["template", late]);
     cluster.delete(&format!("{NODES}/{late}"));
 
     first.stop(Signal::SIGKILL);

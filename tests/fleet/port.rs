@@ -55,7 +55,7 @@ fn each_node_answers_at_its_own_address_to_those_who_have_the_right() {
     eventually("the right", || cluster.kubectl(may).status == 0);
     let scraper = cluster.user_kubeconfig(&prefix, "scrapers").unwrap();
     assert!(
-        get(&scraper, 1, "/metrics/resource")
+        get(&scraper, 1, "/metrics/nodes/any/metrics/resource")
             .exits(0)
             .stdout
             .contains("container_cpu_usage_seconds_total{container=\"app\"")

@@ -126,6 +126,7 @@ fn it_outlives_the_command_serves_metrics_volumes_and_addresses_reloads_and_stop
     cluster.kubectl(r#"patch pvc/late-db-0 -p {"spec":{"resources":{"requests":{"storage":"5Gi"}}}}"#).exits(0);
     cluster.wait("pvc/late-db-0", "/status/capacity/storage", "5Gi");
     assert!(cluster.kubectl("logs db-0").exits(0).stdout.contains("The pod db-0 is simulated"));
+    cluster.kubectl("port-forward db-0 :80").exits(1).says("The pod db-0 is simulated");
     cluster.kubectl("exec db-0 -- true").exits(1).says("The pod db-0 is simulated");
     cluster
         .kubectl("get --raw /api/v1/namespaces/default/pods/db-0:80/proxy/")

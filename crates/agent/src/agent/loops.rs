@@ -147,7 +147,9 @@ impl<R: PodRuntime> Agent<R> {
         };
         match outcome {
             Ok(written) => {
-                self.state().node.lease_written(&uid, written, began.steady, context.limiter.is_saturated());
+                if self.state().node.lease_written(&uid, written, began.steady, context.limiter.is_saturated()) {
+                    self.wake.node_status.notify_one();
+                }
                 context.heartbeats.succeeded(clock::steady() - began.steady);
                 context.lease_errors.succeeded();
                 backoff.reset();

@@ -1,5 +1,6 @@
 //! What the routes need from whatever runs the pods.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -23,8 +24,7 @@ pub trait Backend: Send + Sync {
 
 /// The nodes that one port answers for.
 pub trait Nodes: Send + Sync {
-    /// The node at the host that a request names.
-    fn find(&self, host: &str) -> Option<(NodeName, Arc<dyn Backend>)>;
+    fn find(&self, address: IpAddr) -> Option<(NodeName, Arc<dyn Backend>)>;
 
     /// Whether there can be more than one.
     fn are_many(&self) -> bool {
@@ -38,7 +38,7 @@ pub trait Nodes: Send + Sync {
 }
 
 impl Nodes for (NodeName, Arc<dyn Backend>) {
-    fn find(&self, _: &str) -> Option<(NodeName, Arc<dyn Backend>)> {
+    fn find(&self, _: IpAddr) -> Option<(NodeName, Arc<dyn Backend>)> {
         Some(self.clone())
     }
 }

@@ -1,6 +1,7 @@
 //! One request: who sent it, whether they may, and then the answer.
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -47,14 +48,16 @@ pub struct Handler {
 pub struct Peer {
     slot: Arc<Slot>,
     is_on_read_only_port: bool,
+    /// Our own end.
+    dialled: IpAddr,
     /// Not verified, except that the peer has the key of the first.
     pub certificates: Vec<CertificateDer<'static>>,
     tunnel: Mutex<Option<Tunnel>>,
 }
 
 impl Peer {
-    pub fn new(slot: Arc<Slot>, is_on_read_only_port: bool) -> Self {
-        Self { slot, is_on_read_only_port, certificates: Vec::new(), tunnel: Mutex::default() }
+    pub fn new(slot: Arc<Slot>, is_on_read_only_port: bool, dialled: IpAddr) -> Self {
+        Self { slot, is_on_read_only_port, dialled, certificates: Vec::new(), tunnel: Mutex::default() }
     }
 
     pub fn take_tunnel(&self) -> Option<Tunnel> {
@@ -85,9 +88,11 @@ impl Handler {
 
     async fn answer(&self, peer: &Peer, request: Request<()>, keep_open: &mut bool) -> Result<Response, Failure> {
         let uri = request.uri().clone();
-        let (path, query) = (Path::new(uri.path()), Query(uri.query().unwrap_or_default()));
-        let host = request.headers().get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        let node = self.nodes.find(host.as_ref().map_or("", Authority::host));
+        let path = Path::new(uri.path());
+        let (path, query) =
+            (if self.nodes.are_many() { path.without_node() } else { path }, Query(uri.query().unwrap_or_default()));
+        // A proxy may have changed the address that was dialled, and the API server's port-forward names its own host.
+        let node = named_address(&request).into_iter().chain([peer.dialled]).find_map(|it| self.nodes.find(it));
         let is_aggregated = self.nodes.are_many() && path.is_aggregated();
         if !peer.is_on_read_only_port {
             let user = self.authenticator.authenticate(&peer.certificates, request.headers()).await;
@@ -99,7 +104,8 @@ impl Handler {
             *keep_open = peer.slot.promote(Class::Client);
             return Ok(([(CONTENT_TYPE, "application/json")], self.nodes.aggregated(&uri).await?).into_response());
         }
-        let (_, backend) = node.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "no node has this address\n"))?;
+        let (_, backend) =
+            node.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "no simulated node has this address\n"))?;
         if path.is_for_debugging() && (peer.is_on_read_only_port || !self.debugging_handlers) {
             return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "Debug endpoints are disabled.\n"));
         }
@@ -174,6 +180,11 @@ impl Handler {
         peer.begin_stream(self.streaming_idle_timeout)?;
         Ok(response)
     }
+}
+
+fn named_address(request: &Request<()>) -> Option<IpAddr> {
+    let host = Authority::try_from(request.headers().get(HOST)?.as_bytes()).ok()?;
+    host.host().trim_matches(['[', ']']).parse().ok()
 }
 
 fn content_type(report: Report) -> &'static str {

@@ -90,7 +90,7 @@ async fn serve_connection(counted: Counted, tls: Option<&Tls>, handler: &Handler
     counted.stream.set_nodelay(true).ok()?;
     // A silent client costs no buffers.
     counted.stream.readable().await.ok()?;
-    let mut peer = Peer::new(counted.slot.clone(), tls.is_none());
+    let mut peer = Peer::new(counted.slot.clone(), tls.is_none(), counted.stream.local_addr().ok()?.ip());
     let stream = match tls {
         Some(tls) => {
             let stream = Box::new(Box::pin(tls.acceptor().await?.accept(counted)).await.ok()?);

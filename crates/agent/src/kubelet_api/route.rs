@@ -33,6 +33,14 @@ impl Path {
         Self(segments.map(|segment| percent_decode_str(segment).decode_utf8_lossy().into_owned()).collect())
     }
 
+    /// Cluster Autoscaler sends metrics-server to `/metrics/nodes/NAME/metrics/resource`, which is kwok's path.
+    pub fn without_node(self) -> Self {
+        match &self.0[..] {
+            [metrics, nodes, _, rest @ ..] if metrics == "metrics" && nodes == "nodes" => Self(rest.to_vec()),
+            _ => self,
+        }
+    }
+
     fn root(&self) -> &str {
         self.0.first().map_or("", String::as_str)
     }

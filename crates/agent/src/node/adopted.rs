@@ -6,9 +6,12 @@ use nodeling_model::resources::Resources;
 use super::applied::Edits;
 use super::config::NodeConfig;
 
-/// The edits to labels and to annotations.
+/// The edits to labels and to annotations. A default label that the policy names is corrected too.
 pub fn edits(config: &NodeConfig, node: &Node) -> (Edits, Edits) {
-    let missing = default_labels(&config.machine).into_iter().filter(|(key, _)| node.label(key).is_none());
+    let is_due = |(key, value): &(&str, &str)| {
+        node.label(key).is_none_or(|stated| stated != *value && config.policy.labels.contains_key(*key))
+    };
+    let missing = default_labels(&config.machine).into_iter().filter(is_due);
     let mark = (!node.is_adopted()).then(|| (ADOPTED_ANNOTATION.to_owned(), Some(node.metadata.uid.clone())));
     (missing.map(|(key, value)| (key.to_owned(), Some(value.to_owned()))).collect(), mark.into_iter().collect())
 }

@@ -214,9 +214,11 @@ impl NodeState {
         }
     }
 
-    pub fn lease_written(&mut self, uid: &str, stamp: ObjectVersion, began: Duration, is_saturated: bool) {
+    /// True if that write is what claimed the Lease.
+    pub fn lease_written(&mut self, uid: &str, stamp: ObjectVersion, began: Duration, is_saturated: bool) -> bool {
         let (kind, interval) = (self.config.kind, self.config.policy.periods.lease_duration / 4);
-        let Some(present) = self.present_with_uid(uid) else { return };
+        let Some(present) = self.present_with_uid(uid) else { return false };
+        let was_claimed = present.lease.is_claimed();
         let pause = match (kind, present.lease.renewed()) {
             (NodeKind::Host, _) => interval.mul_f64(1.0 + 0.04 * fastrand::f64()),
             // Renewals go first, so at their full rate they could leave a slow server no time for anything else.
@@ -230,5 +232,6 @@ impl NodeState {
             }
         };
         present.lease.written(stamp, began, pause);
+        !was_claimed
     }
 }

@@ -115,6 +115,11 @@ impl LeaseController {
         Self { stored: StoredLease::Missing, claimed: true, ..Self::default() }
     }
 
+    /// For a Node that someone else has just made. Creating its Lease proves that there was none, and saves a read.
+    pub fn presumed_missing() -> Self {
+        Self { stored: StoredLease::Missing, ..Self::default() }
+    }
+
     /// Whether we know that no other agent holds the Lease, so that writing may begin.
     pub fn is_claimed(&self) -> bool {
         self.claimed

@@ -205,7 +205,11 @@ impl NodeState {
             {
                 tracing::info!("the Node {name} has appeared");
             }
-            self.observed = ObservedNode::Present(RegisteredNode::new(node));
+            let mut present = RegisteredNode::new(node);
+            if kind == NodeKind::Adopted && !present.node.is_adopted() {
+                present.lease = LeaseController::presumed_missing();
+            }
+            self.observed = ObservedNode::Present(present);
             return;
         };
         if !listed && node.is_older_than(&present.node) {

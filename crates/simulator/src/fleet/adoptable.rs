@@ -1,5 +1,7 @@
 //! Which Nodes `--adopt` takes, and what each of them is then to be.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -9,7 +11,7 @@ use nodeling_agent::node::{NodeConfig, NodeKind, fallback_pod_cidr};
 use nodeling_model::allocatable::{Allocation, Terms};
 use nodeling_model::digest::number_of;
 use nodeling_model::machine::{Addresses, Hardware, Machine, SystemInfo};
-use nodeling_model::names::{ARCH_LABEL, Labels, NodeName};
+use nodeling_model::names::{ARCH_LABEL, HOSTNAME_LABEL, Labels, NodeName};
 use nodeling_model::node::{KubernetesVersion, Node};
 use nodeling_model::pod::LabelSelector;
 use nodeling_model::policy::NodePolicy;
@@ -26,6 +28,8 @@ pub struct Adoption {
     /// Supplies what a Node does not state.
     defaults: Pool,
     policy: Arc<NodePolicy>,
+    /// For each hostname label that is not its Node's name, the first Node that had it.
+    hostnames: RefCell<HashMap<String, NodeName>>,
 }
 
 /// A kubelet's version is no sign of one, since autoscalers copy real Nodes. The Lease is looked at later.
@@ -42,7 +46,7 @@ impl Adoption {
             reregister: false,
             ..defaults.policy.clone()
         };
-        Self { selectors, defaults, policy: policy.into() }
+        Self { selectors, defaults, policy: policy.into(), hostnames: RefCell::default() }
     }
 
     pub(super) fn matches(&self, node: &Node) -> bool {
@@ -74,17 +78,33 @@ impl Adoption {
             ..SystemInfo::default()
         };
         let (sample, system) = (idle_sample(&hardware), with_ids(system, name.as_str()));
+        let policy = self.policy(&name, node);
         let addresses = Addresses { internal: vec![address], configured: true, ..Addresses::default() };
         let config = NodeConfig {
             kind: NodeKind::Adopted,
             machine: Machine { name, hardware, system, addresses, provider_id: None },
-            policy: self.policy.clone(),
+            policy,
             allocation: allocation.into(),
             version,
             fallback_pod_cidr: Some(fallback_pod_cidr(low_bits(address))),
             kubelet_port: Some(port),
         };
         (config, sample)
+    }
+
+    /// Copies of one template share its hostname label, and would be one host to every anti-affinity rule.
+    fn policy(&self, name: &NodeName, node: &Node) -> Arc<NodePolicy> {
+        match node.label(HOSTNAME_LABEL).filter(|hostname| *hostname != name.as_str()) {
+            Some(hostname)
+                if self.hostnames.borrow_mut().entry(hostname.to_owned()).or_insert_with(|| name.clone()) != name =>
+            {
+                Arc::new(NodePolicy {
+                    labels: [(HOSTNAME_LABEL.to_owned(), name.to_string())].into(),
+                    ..(*self.policy).clone()
+                })
+            }
+            _ => self.policy.clone(),
+        }
     }
 
     /// What a Node withholds is taken for the eviction threshold as far as that goes, and then for a reservation.

@@ -217,7 +217,7 @@ impl Fleet {
             .server_version(KubernetesVersion::default(), |error| !error.is_transient())
             .await
             .map_err(preflight::cannot_connect)?;
-        preflight::check_rights(api, Purpose::Run).await?;
+        preflight::check_rights(api, if pools.is_empty() { Purpose::Adopt } else { Purpose::Run }).await?;
         self.version.set(version);
         self.directory.set_rules(rules);
         let mut reconciled = self.reconcile(&pools, &[], removal).await?;

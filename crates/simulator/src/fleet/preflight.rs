@@ -14,6 +14,8 @@ const NAMES_SHOWN: usize = 3;
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Run,
+    /// A run with no pool.
+    Adopt,
     Delete,
 }
 
@@ -25,6 +27,14 @@ impl Purpose {
                 ("nodes", &["list", "watch", "create", "patch", "delete"]),
                 ("nodes/status", &["patch"]),
                 ("leases", &["get", "create", "update", "delete"]),
+                ("pods", &["list", "watch", "delete"]),
+                ("pods/status", &["patch"]),
+                ("events", &["create"]),
+            ],
+            Self::Adopt => &[
+                ("nodes", &["list", "watch"]),
+                ("nodes/status", &["patch"]),
+                ("leases", &["get", "create", "update"]),
                 ("pods", &["list", "watch", "delete"]),
                 ("pods/status", &["patch"]),
                 ("events", &["create"]),

@@ -8,6 +8,7 @@ mod node;
 mod statistics;
 mod usage;
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -37,8 +38,8 @@ pub fn serve(port: u16, client_ca_file: Option<PathBuf>, api: &Api, directory: A
 }
 
 impl Nodes for SimulatedNodes {
-    fn find(&self, host: &str) -> Option<(NodeName, Arc<dyn Backend>)> {
-        let name = self.directory.node_at(host.trim_matches(['[', ']']).parse().ok()?)?;
+    fn find(&self, address: IpAddr) -> Option<(NodeName, Arc<dyn Backend>)> {
+        let name = self.directory.node_at(address)?;
         let (api, rules, meters) = (self.api.clone(), self.directory.rules(), self.meters.clone());
         Some((name.clone(), Arc::new(NodeBackend { name, api, rules, meters })))
     }

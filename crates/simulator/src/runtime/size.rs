@@ -8,9 +8,12 @@ use serde_json::Value;
 pub struct PodSize {
     /// Of the init and regular containers in their order, as JSON, which takes a twentieth of the memory of the maps.
     allocated: Box<[Box<str>]>,
-    /// From the first resize on: each container's name, and whether new CPU and new memory restart it.
-    resized: Option<Box<[(String, [bool; 2])]>>,
+    /// From the first resize on.
+    resized: Option<Box<[ResizePolicy]>>,
 }
+
+/// A container's name, and whether new CPU and new memory restart it.
+type ResizePolicy = (String, [bool; 2]);
 
 fn to_text(resources: &ResourceRequirements) -> Box<str> {
     serde_json::to_string(resources).unwrap_or_default().into()

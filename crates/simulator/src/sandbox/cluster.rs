@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -132,7 +133,8 @@ impl Simulation {
         }
         let host_api = nodes.host_node().map(|node| {
             let (directory, machine) = (Arc::<Directory>::default(), &node.machine);
-            directory.nodes().extend(machine.addresses.internal.iter().map(|address| (*address, machine.name.clone())));
+            let addresses = machine.addresses.internal.iter().copied().chain([Ipv4Addr::LOCALHOST.into()]);
+            directory.nodes().extend(addresses.map(|address| (address, machine.name.clone())));
             kubelet_api::serve(port.number(), Some(sandbox.dir().join(CA_CERT)), &api, directory)
         });
         let (host_api, log) = (host_api.transpose()?, sandbox.log_path("nodeling"));

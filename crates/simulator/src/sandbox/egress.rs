@@ -46,10 +46,11 @@ impl Egress {
 
     fn route(self, target: &Authority) -> io::Result<String> {
         let (host, port) = (target.host().trim_matches(['[', ']']), target.port_u16());
-        if port == Some(self.kubelet_port) || (self.is_host && port == Some(NO_PORT)) {
-            return Ok(format!("{}:{}", Ipv4Addr::LOCALHOST, self.kubelet_port));
-        }
         let address = host.parse::<IpAddr>().ok();
+        if port == Some(self.kubelet_port) || (self.is_host && port == Some(NO_PORT)) {
+            let own = address.filter(|address| address.is_ipv4() && address.is_loopback());
+            return Ok(format!("{}:{}", own.unwrap_or(Ipv4Addr::LOCALHOST.into()), self.kubelet_port));
+        }
         let is_local = host == "localhost" || address.is_some_and(|address| UdpSocket::bind((address, 0)).is_ok());
         let is_made_up =
             |address| [POD_RANGE, SERVICE_RANGE, FALLBACK_POD_RANGE].iter().any(|range| range.contains(&address));

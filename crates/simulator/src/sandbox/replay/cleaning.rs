@@ -56,8 +56,10 @@ impl Cleaner {
             "Node" => Some(self.node(object)),
             "Pod" => pod(object),
             "Job" => Some(job(object)),
+            "PersistentVolume" => Some(volume(&mut object.0)),
+            "PersistentVolumeClaim" => self.claim(&mut object.0),
             _ => {
-                self.other(object);
+                Self::other(object);
                 None
             }
         };
@@ -105,7 +107,18 @@ impl Cleaner {
         status
     }
 
-    fn other(&self, object: &mut Object) {
+    /// One whose volume is not in the dump is provisioned again.
+    fn claim(&self, claim: &mut Value) -> Option<Value> {
+        if self.volumes.contains(text(&claim["spec"]["volumeName"])) {
+            retain(claim, "/status", |key| ["phase", "accessModes", "capacity"].contains(&key));
+            return claim.get("status").cloned();
+        }
+        retain(claim, "/metadata/annotations", |key| !key.starts_with("pv.kubernetes.io/"));
+        remove(claim, "/spec", &["volumeName"]);
+        None
+    }
+
+    fn other(object: &mut Object) {
         let (kind, value) = (object.built_in_kind().to_owned(), &mut object.0);
         match kind.as_str() {
             // Their pods' revision hashes differ from one release to another, and would start a rollout.
@@ -127,13 +140,6 @@ impl Cleaner {
             "ServiceAccount" => remove(value, "", &["secrets"]),
             "CustomResourceDefinition" => remove(value, "/spec", &["conversion"]),
             "Service" => service(value),
-            "PersistentVolume" => volume(value),
-            "PersistentVolumeClaim" => {
-                retain(value, "/metadata/annotations", |key| !key.starts_with("pv.kubernetes.io/"));
-                if !self.volumes.contains(text(&value["spec"]["volumeName"])) {
-                    remove(value, "/spec", &["volumeName"]);
-                }
-            }
             _ => {}
         }
     }
@@ -153,10 +159,16 @@ fn pod(pod: &mut Object) -> Option<Value> {
     }
     let has_its_own = |name: &str| pod.0["metadata"]["annotations"].get(format!("{ANNOTATION_PREFIX}{name}")).is_some();
     let is_meant_to_exit = pod.0["spec"]["restartPolicy"].as_str().is_some_and(|policy| policy != "Always");
+    let lacks_image =
+        items(&status["containerStatuses"]).any(|it| text(&it["state"]["waiting"]["reason"]).contains("ImagePull"));
     let behaviour = [
         Some(("skip-admission", "true")),
         (is_meant_to_exit && !has_its_own("run-time")).then_some(("run-time", "forever")),
-        (status["phase"] == "Pending").then_some(("start-delay", FOR_GOOD)),
+        (status["phase"] == "Pending").then_some(if lacks_image {
+            ("pull-error", "true")
+        } else {
+            ("start-delay", FOR_GOOD)
+        }),
         (status["phase"] != "Pending" && pod.condition("ContainersReady").or(pod.condition("Ready")) == Some("False"))
             .then_some(("ready", "false")),
     ];
@@ -211,7 +223,7 @@ fn service(service: &mut Value) {
 }
 
 /// A CSI volume keeps its driver, by which the scheduler counts it against a node's limit.
-fn volume(volume: &mut Value) {
+fn volume(volume: &mut Value) -> Value {
     let is_dynamic = !volume["metadata"]["annotations"][PROVISIONED_BY_ANNOTATION].is_null();
     let (driver, name) = (volume["spec"]["csi"]["driver"].clone(), volume["metadata"]["name"].clone());
     let kept = [
@@ -233,4 +245,5 @@ fn volume(volume: &mut Value) {
         Value::Null => set(volume, &["spec", "hostPath", "path"], "/nonexistent"),
         driver => set(volume, &["spec", "csi"], json!({"driver": driver, "volumeHandle": name})),
     }
+    json!({"phase": volume["status"]["phase"]})
 }

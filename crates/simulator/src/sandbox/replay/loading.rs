@@ -1,4 +1,4 @@
-//! Creating a dump's objects: owners before what they own, and the Nodes last.
+//! Creating a dump's objects: owners before what they own, claims before their volumes, and the Nodes last.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
@@ -56,8 +56,9 @@ impl<'a> Loader<'a> {
     pub async fn load(&mut self, mut objects: Vec<Object>) -> Result<()> {
         let mut take =
             |kinds: &[&str]| objects.extract_if(.., |it| kinds.contains(&it.built_in_kind())).collect::<Vec<_>>();
-        let (first, nodes) = (take(&["Namespace", "CustomResourceDefinition"]), take(&["Node"]));
-        for object in first.iter().chain(&nodes).chain(&objects) {
+        let (first, mut volumes, nodes) =
+            (take(&["Namespace", "CustomResourceDefinition"]), take(&["PersistentVolume"]), take(&["Node"]));
+        for object in first.iter().chain(&volumes).chain(&nodes).chain(&objects) {
             for api_version in object.owners().chain([&object.0]).map(|it| text(&it["apiVersion"])) {
                 self.discover(api_version).await?;
             }
@@ -73,6 +74,11 @@ impl<'a> Loader<'a> {
             // Objects that own each other are never due.
             self.create_all(if due.is_empty() { std::mem::take(&mut objects) } else { due }).await?;
         }
+        for claim in volumes.iter_mut().filter_map(|volume| volume.0.pointer_mut("/spec/claimRef")) {
+            let key = Key::core("PersistentVolumeClaim", text(&claim["namespace"]), text(&claim["name"]));
+            self.uids.get(&key).into_iter().for_each(|uid| claim["uid"] = uid.clone());
+        }
+        self.create_all(volumes).await?;
         self.create_all(nodes).await
     }
 

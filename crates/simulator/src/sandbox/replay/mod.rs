@@ -91,7 +91,7 @@ impl Replay {
         let notes = [
             Some(format!("Replayed {} and {}, with new addresses.", counted(nodes.len(), "node"), counted(pods, "pod"))),
             note("Left out", &tally(left_out)),
-            note("Added if missing", &tally(made.iter().map(|object| text(&object.0["kind"]).to_owned()))),
+            note("Added, since the pods need them", &tally(made.iter().map(|object| text(&object.0["kind"]).to_owned()))),
             note("Changed", &changes),
             (claims > 0).then(|| {
                 let (claims, fix) = (counted(claims, "claim"), "save pvc,pv,storageclasses too");

@@ -10,7 +10,13 @@ pub fn missing(objects: &[Object]) -> Vec<Object> {
     let mut present: HashSet<Key> = objects.iter().map(Object::key).collect();
     let mut made = Vec::new();
     let mut need = |mut object: Object, fields: Value| {
-        if !object.name().is_empty() && present.insert(object.key()) {
+        let is_built_in = match object.built_in_kind() {
+            "Namespace" => ["default", "kube-node-lease", "kube-public", "kube-system"].contains(&object.name()),
+            "ServiceAccount" => object.name() == "default",
+            "PriorityClass" => object.name().starts_with("system-"),
+            _ => false,
+        };
+        if !object.name().is_empty() && !is_built_in && present.insert(object.key()) {
             fields.as_object().into_iter().flatten().for_each(|(key, value)| object.0[key] = value.clone());
             made.push(object);
         }
@@ -26,9 +32,7 @@ pub fn missing(objects: &[Object]) -> Vec<Object> {
         if object.built_in_kind() == "Pod" {
             let priority =
                 json!({"value": spec["priority"].as_i64().unwrap_or(0), "preemptionPolicy": spec["preemptionPolicy"]});
-            if !name("priorityClassName").starts_with("system-") {
-                need(Object::new("scheduling.k8s.io/v1", "PriorityClass", "", name("priorityClassName")), priority);
-            }
+            need(Object::new("scheduling.k8s.io/v1", "PriorityClass", "", name("priorityClassName")), priority);
             let overhead = spec.get("overhead").map(|overhead| json!({"podFixed": overhead}));
             let runtime = json!({"handler": "simulated", "overhead": overhead});
             need(Object::new("node.k8s.io/v1", "RuntimeClass", "", name("runtimeClassName")), runtime);
