@@ -183,6 +183,11 @@ class Bench:
         self._agents.append(self._spawn(name, command, overlays or {}))
         return self._agents[-1]
 
+    def fleet(self, flags: Sequence[str]) -> Agent:
+        command = [NODELING, "fleet", f"--kubeconfig={os.environ['KUBECONFIG']}", "--healthz-port=0", *flags]
+        self._agents.append(self._spawn(self.unique("fleet"), command, {}))
+        return self._agents[-1]
+
     def ready_node(self, agent: Agent) -> Object | None:
         """Its Node once that is Ready, or None if the agent exits instead."""
         def settled() -> list[Object | None]:

@@ -26,6 +26,19 @@ use crate::logging;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The settings of a pool that an adopted Node states for itself.
+const SIZING_KEYS: [Key; 9] = [
+    Key::SystemReserved,
+    Key::KubeReserved,
+    Key::ReservedCpus,
+    Key::MaxPods,
+    Key::PodsPerCore,
+    Key::ExtendedResources,
+    Key::Profile,
+    Key::Instance,
+    Key::HostCapture,
+];
+
 const EXAMPLES: &str = "\
 Examples:
   # sim-0 to sim-99, until Ctrl-C removes them
@@ -140,6 +153,21 @@ impl Args {
     }
 
     fn config(&self) -> Result<FleetConfig> {
+        let config = self.pools_and_rules()?;
+        let lists = [("capacity", &self.capacity), ("zones", &self.zones), ("node-labels", &self.node_labels)];
+        let lists = lists.into_iter().chain([("register-with-taints", &self.register_with_taints)]);
+        let values = [("name-prefix", &self.name_prefix), ("address-range", &self.address_range)];
+        let given = lists.map(|(name, it)| (name, !it.is_empty())).chain(values.map(|(name, it)| (name, it.is_some())));
+        let layer = self.pool.layer();
+        match given.chain(SIZING_KEYS.map(|key| (key.name(), layer.has(key)))).find(|(_, is_given)| *is_given) {
+            Some((flag, _)) if config.pools.is_empty() && !self.adopt.is_empty() => Err(Error::input(format!(
+                "--{flag} describes a pool, and an adopted or replayed Node stays as it is stated; add --nodes, or leave it out"
+            ))),
+            _ => Ok(config),
+        }
+    }
+
+    fn pools_and_rules(&self) -> Result<FleetConfig> {
         let mut draft = PoolBuilder::default();
         each("--nodes", &self.nodes, |text| draft.set_count(text))?;
         each("--name-prefix", &self.name_prefix, |text| draft.set_prefix(text))?;

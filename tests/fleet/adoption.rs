@@ -69,6 +69,7 @@ fn a_node_that_a_kubelet_has_run_is_left_alone_however_stale() {
     cluster.create(LEASES, json!({"metadata": metadata, "spec": spec}));
     cluster.create(NODES, node("returning", "a"));
     fleet(&cluster, &["--adopt=group=a"]).outcome().exits(2).says("real kubelets (written)");
+    fleet(&cluster, &["--adopt=group=a", "--max-pods=5"]).outcome().exits(2).says("--max-pods describes a pool");
     fleet(&cluster, &["--adopt=group a"]).outcome().exits(2).says("--adopt: \"group a\" is not a label selector");
 
     let process = start(fleet(&cluster, &["--adopt=group=a", "--allow-real-cluster"]));

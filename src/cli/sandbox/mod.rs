@@ -118,7 +118,7 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     let printed = match (&args.reload, &args.stop) {
         (Some(kubeconfig), _) => sandbox::reload(kubeconfig)? + "\n",
         (_, Some(kubeconfig)) if sandbox::stop(kubeconfig)? => "Removed the sandbox.\n".to_owned(),
-        (_, Some(_)) => "The sandbox had ended already. Removed its kubeconfig.\n".to_owned(),
+        (_, Some(_)) => "The sandbox had ended already.\n".to_owned(),
         _ if args.detach && !sandbox::is_detached() => match block_on(sandbox::start_detached())? {
             Ok(printed) => printed,
             Err(status) => return Ok(status),

@@ -18,7 +18,7 @@ use tokio_util::sync::DropGuard;
 use super::cri_node::CriNode;
 use super::egress::Egress;
 use super::node_agent::NodeAgent;
-use super::pki::CA_CERT;
+use super::pki::SIMULATED_NODES_CA;
 use super::reload::Reloader;
 use super::{Builder, Nodes, Port, Sandbox, cannot, control, load_balancers, metrics_service, progress, volumes};
 use crate::kubelet_api::{self, Directory};
@@ -135,7 +135,7 @@ impl Simulation {
             let (directory, machine) = (Arc::<Directory>::default(), &node.machine);
             let addresses = machine.addresses.internal.iter().copied().chain([Ipv4Addr::LOCALHOST.into()]);
             directory.nodes().extend(addresses.map(|address| (address, machine.name.clone())));
-            kubelet_api::serve(port.number(), Some(sandbox.dir().join(CA_CERT)), &api, directory)
+            kubelet_api::serve(port.number(), Some(sandbox.dir().join(SIMULATED_NODES_CA)), &api, directory)
         });
         let (host_api, log) = (host_api.transpose()?, sandbox.log_path("nodeling"));
         let output = File::options().read(true).append(true).create(true).open(&log);

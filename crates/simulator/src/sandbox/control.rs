@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use nodeling_agent::apiserver::kubeconfig;
 use nodeling_agent::document::{Document, Tree};
 use nodeling_agent::error::{Error, Result};
 use nodeling_model::resources::MI;
@@ -17,6 +18,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixListener;
 
 use super::cannot;
+use super::pki::CLUSTER_NAME;
 use super::tunnel::ACCEPT_RETRY_INTERVAL;
 use super::workspace::with_short_path;
 
@@ -29,6 +31,11 @@ const STOP: u8 = b's';
 
 pub fn extensions(dir: &Path) -> Value {
     json!([{"name": EXTENSION, "extension": {"directory": dir.to_string_lossy()}}])
+}
+
+/// False for a file into which one has been merged.
+pub fn is_sandbox_kubeconfig(path: &Path) -> bool {
+    kubeconfig::read(path).is_ok_and(|file| file.clusters.iter().map(|cluster| &cluster.name).eq([CLUSTER_NAME]))
 }
 
 pub fn directory_of(kubeconfig: &Path) -> Result<PathBuf> {
@@ -69,10 +76,10 @@ pub fn reload(kubeconfig: &Path) -> Result<String> {
     }
 }
 
-/// Returns when all of it is gone. False if it had ended already, and then the file is removed.
+/// Returns when all of it is gone. False if it had ended already, and then the file that it left is removed.
 pub fn stop(kubeconfig: &Path) -> Result<bool> {
     let was_running = request(kubeconfig, STOP)?.is_some();
-    if !was_running {
+    if !was_running && is_sandbox_kubeconfig(kubeconfig) {
         std::fs::remove_file(kubeconfig).map_err(cannot("remove", kubeconfig))?;
     }
     Ok(was_running)

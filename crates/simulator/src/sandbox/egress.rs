@@ -1,11 +1,12 @@
 //! Where the API server's connections go in a sandbox of simulated nodes.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use http::uri::Authority;
 use ipnet::Ipv4Net;
+use nix::ifaddrs::getifaddrs;
 use nodeling_agent::error::Result;
 use nodeling_agent::kubelet_api::NO_PORT;
 use tokio::net::{TcpStream, UnixListener};
@@ -51,7 +52,7 @@ impl Egress {
             let own = address.filter(|address| address.is_ipv4() && address.is_loopback());
             return Ok(format!("{}:{}", own.unwrap_or(Ipv4Addr::LOCALHOST.into()), self.kubelet_port));
         }
-        let is_local = host == "localhost" || address.is_some_and(|address| UdpSocket::bind((address, 0)).is_ok());
+        let is_local = host == "localhost" || address.is_some_and(is_this_machines);
         let is_made_up =
             |address| [POD_RANGE, SERVICE_RANGE, FALLBACK_POD_RANGE].iter().any(|range| range.contains(&address));
         match address {
@@ -61,6 +62,14 @@ impl Egress {
             _ => Ok(target.to_string()),
         }
     }
+}
+
+fn is_this_machines(address: IpAddr) -> bool {
+    let own = getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
+    let mut own = own.filter_map(|it| {
+        it.as_sockaddr_in().map(|it| it.ip().into()).or_else(|| Some(it.as_sockaddr_in6()?.ip().into()))
+    });
+    address.is_loopback() || own.any(|own: IpAddr| own == address)
 }
 
 #[cfg(test)]

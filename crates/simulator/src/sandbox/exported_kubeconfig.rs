@@ -3,12 +3,10 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use nodeling_agent::apiserver::kubeconfig;
 use nodeling_agent::error::{Error, Result};
 use tempfile::NamedTempFile;
 
-use super::control;
-use super::pki::CLUSTER_NAME;
+use super::control::{self, is_sandbox_kubeconfig};
 
 /// A private file that is written atomically, and removed when this is dropped.
 pub struct ExportedKubeconfig {
@@ -57,10 +55,6 @@ impl Drop for ExportedKubeconfig {
             let _ = std::fs::remove_file(&self.path);
         }
     }
-}
-
-fn is_sandbox_kubeconfig(path: &Path) -> bool {
-    kubeconfig::read(path).is_ok_and(|file| file.clusters.iter().map(|cluster| &cluster.name).eq([CLUSTER_NAME]))
 }
 
 fn write_error(path: &Path, why: impl std::fmt::Display) -> Error {

@@ -3,22 +3,25 @@
 use nodeling_agent::error::{Error, Result};
 use serde_json::{Value, json};
 
-use super::pki::{KUBELET_CLIENT_CERT, KUBELET_CLIENT_KEY};
+use super::pki::{FRONT_PROXY_CA, FRONT_PROXY_CERT, FRONT_PROXY_KEY};
 use super::{Builder, Component, Sandbox};
 use crate::kubelet_api::{METRICS_GROUP, METRICS_VERSION};
 
-const CERTIFICATE_FLAG: &str = "--proxy-client-cert-file";
 const SERVICE: &str = "nodeling-metrics";
 
-/// False if the user gives the API server another certificate for aggregated APIs, which our port would refuse.
+/// False if the user sets up aggregated APIs with certificates of their own, which our port would refuse.
 pub fn is_possible(builder: &Builder) -> bool {
-    !builder.arguments.get(&Component::ApiServer).into_iter().flatten().any(|it| it.starts_with(CERTIFICATE_FLAG))
+    let mut arguments = builder.arguments.get(&Component::ApiServer).into_iter().flatten();
+    !arguments.any(|argument| argument.starts_with("--proxy-client-") || argument.starts_with("--requestheader-"))
 }
 
 pub fn configure(builder: Builder) -> Builder {
-    let arguments =
-        [format!("{CERTIFICATE_FLAG}={KUBELET_CLIENT_CERT}"), format!("--proxy-client-key-file={KUBELET_CLIENT_KEY}")];
-    builder.own_args(Component::ApiServer, arguments)
+    let arguments = format!(
+        "--proxy-client-cert-file={FRONT_PROXY_CERT} --proxy-client-key-file={FRONT_PROXY_KEY}
+         --requestheader-client-ca-file={FRONT_PROXY_CA} --requestheader-username-headers=X-Remote-User
+         --requestheader-group-headers=X-Remote-Group --requestheader-extra-headers-prefix=X-Remote-Extra-"
+    );
+    builder.own_args(Component::ApiServer, arguments.split_whitespace().map(str::to_owned))
 }
 
 pub fn register(sandbox: &Sandbox, port: u16) -> Result<()> {

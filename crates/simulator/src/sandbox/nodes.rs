@@ -14,7 +14,7 @@ use nodeling_model::text::counted;
 
 use super::Sandbox;
 use super::cri_node::{CriOptions, POD_LOGS_DIR};
-use super::pki::CA_CERT;
+use super::pki::SIMULATED_NODES_CA;
 use super::replay::{REPLAYED_LABEL, Replay};
 
 /// Nodes whose settings have been validated, with the sandbox's defaults filled in.
@@ -151,7 +151,7 @@ impl Nodes {
         match &self.kind {
             NodeSource::Fleet { .. } => {
                 command.args(["fleet", &format!("--port={kubelet_port}"), "--kubeconfig"]).arg(sandbox.kubeconfig());
-                command.arg("--client-ca-file").arg(sandbox.dir().join(CA_CERT))
+                command.arg("--client-ca-file").arg(sandbox.dir().join(SIMULATED_NODES_CA))
             }
             NodeSource::Host(node) => {
                 // These flags override whatever a config file says of the host's real cluster.

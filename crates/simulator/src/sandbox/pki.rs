@@ -18,6 +18,13 @@ pub const SERVER_CERT: &str = "apiserver.crt";
 pub const SERVER_KEY: &str = "apiserver.key";
 pub const KUBELET_CLIENT_CERT: &str = "apiserver-kubelet-client.crt";
 pub const KUBELET_CLIENT_KEY: &str = "apiserver-kubelet-client.key";
+/// For requests that the API server passes on to an aggregated API. Under the cluster's own authority, every client's
+/// certificate would be verified twice.
+pub const FRONT_PROXY_CA: &str = "front-proxy-ca.crt";
+pub const FRONT_PROXY_CERT: &str = "front-proxy-client.crt";
+pub const FRONT_PROXY_KEY: &str = "front-proxy-client.key";
+/// Both authorities, since one port serves the simulated nodes and the metrics API.
+pub const SIMULATED_NODES_CA: &str = "simulated-nodes-ca.crt";
 pub const ACCOUNT_KEY: &str = "service-accounts.key";
 pub const ACCOUNT_PUBLIC_KEY: &str = "service-accounts.pub";
 
@@ -28,13 +35,17 @@ const SERVER_NAMES: [&str; 5] = ["127.0.0.1", "::1", "localhost", "kubernetes.de
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
-    /// Also writes every key and certificate that the components need.
-    pub fn create(workspace: &Workspace) -> Result<Self> {
-        let mut root = named(CertificateParams::default(), CLUSTER_NAME);
+    fn new(name: &str) -> Result<Self> {
+        let mut root = named(CertificateParams::default(), name);
         root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         root.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        let authority = Self(CertifiedIssuer::self_signed(root, new_key()?).map_err(failed)?);
+        CertifiedIssuer::self_signed(root, new_key()?).map(Self).map_err(failed)
+    }
 
+    /// Also writes every key and certificate that the components need.
+    pub fn create(workspace: &Workspace) -> Result<Self> {
+        let (authority, front_proxy) = (Self::new(CLUSTER_NAME)?, Self::new("front-proxy")?);
+        let (proxy_certificate, proxy_key) = front_proxy.issue_to("front-proxy-client", "system:masters")?;
         let server = CertificateParams::new(SERVER_NAMES.map(String::from)).map_err(failed)?;
         let (certificate, key) =
             authority.issue(named(server, "kube-apiserver"), ExtendedKeyUsagePurpose::ServerAuth)?;
@@ -47,6 +58,10 @@ impl Authority {
             (SERVER_KEY, key),
             (KUBELET_CLIENT_CERT, client_certificate),
             (KUBELET_CLIENT_KEY, client_key),
+            (FRONT_PROXY_CA, front_proxy.0.pem()),
+            (FRONT_PROXY_CERT, proxy_certificate),
+            (FRONT_PROXY_KEY, proxy_key),
+            (SIMULATED_NODES_CA, authority.0.pem() + &front_proxy.0.pem()),
             (ACCOUNT_KEY, accounts.serialize_pem()),
             (ACCOUNT_PUBLIC_KEY, accounts.public_key_pem()),
         ] {
