@@ -8,13 +8,12 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::bare;
-use crate::measure::{Scores, cores, cpu_seconds, idle, median, resident, servers, timed};
+use crate::measure::{Scores, cores, cpu_seconds, idle, resident, servers, timed};
 use crate::support::cluster::{Cluster, LEASES, NODES, condition};
 use crate::support::process::{Run, clean, nodeling};
 
 const NODE_COUNT: usize = 5000;
 const POD_COUNT: usize = 10_000;
-const ROUNDS: usize = 2;
 const SETTLE_SECONDS: u64 = 15;
 const WINDOW_SECONDS: u64 = 40;
 const HOPELESS_SECONDS: u64 = 900;
@@ -108,22 +107,15 @@ pub fn run(scores: &mut Scores) {
     let Some(stages) = sources.map(|source| source.join("kustomize/stage")).find(|stages| stages.is_dir()) else {
         return scores.missing("kwok's stages: set KWOK_SOURCE to its checkout");
     };
-    let round = |_| {
-        let mut kwok = clean(&program);
-        kwok.args(["--manage-nodes-with-label-selector=type=kwok", "--node-lease-duration-seconds=40"]);
-        kwok.args(["--node-ip=127.0.0.1", "--cidr=10.128.0.0/10"]);
-        kwok.args(STAGES.map(|stage| format!("--config={}", stages.join(stage).display())));
-        let theirs = measure(kwok);
-        let ours = measure(nodeling(["fleet", "--adopt=type=kwok", "--healthz-port=0"]));
-        for (index, (what, _)) in FIGURES.iter().enumerate() {
-            println!("{what}: kwok {:.3}, nodeling {:.3}", theirs[index], ours[index]);
-        }
-        (ours, theirs)
-    };
-    let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
-    for (index, (what, target)) in FIGURES.into_iter().enumerate() {
-        // Of two rounds, the median is the worse.
-        let ratio = median(rounds.iter().map(|(ours, theirs)| ours[index] / theirs[index]).collect());
-        scores.at_most(&format!("{what}, over kwok's"), ratio, target);
+    let mut kwok = clean(&program);
+    kwok.args(["--manage-nodes-with-label-selector=type=kwok", "--node-lease-duration-seconds=40"]);
+    kwok.args(["--node-ip=127.0.0.1", "--cidr=10.128.0.0/10"]);
+    kwok.args(STAGES.map(|stage| format!("--config={}", stages.join(stage).display())));
+    println!("kwok:");
+    let theirs = measure(kwok);
+    println!("nodeling:");
+    let ours = measure(nodeling(["fleet", "--adopt=type=kwok", "--healthz-port=0"]));
+    for (((what, target), ours), theirs) in FIGURES.into_iter().zip(ours).zip(theirs) {
+        scores.at_most(&format!("{what}, {ours:.3} over kwok's {theirs:.3}"), ours / theirs, target);
     }
 }

@@ -221,7 +221,7 @@ fn a_device_class_does_not_help_a_node_whose_own_devices_are_taken() {
     let mut snapshot = release(36);
     snapshot.device_resources.add(&serde_json::from_str(r#"{"spec": {"extendedResourceName": "a.io/gpu"}}"#).unwrap());
     let mut nodes = vec![node("dra", "", ""), node("own", "", "")];
-    nodes[1].status.allocatable.insert("a.io/gpu".to_owned(), "1".parse().unwrap());
+    std::sync::Arc::make_mut(&mut nodes[1].status.allocatable).insert("a.io/gpu".to_owned(), "1".parse().unwrap());
     let found = explained_in(snapshot, nodes, Vec::new(), pod("a", "a.io/gpu: 2", ""));
     assert_eq!(codes(&found), ["", "insufficient-a.io/gpu"]);
 }

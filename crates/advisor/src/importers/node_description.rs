@@ -62,13 +62,13 @@ fn node(document: &Document, place: &Place, sections: &Sections) -> Result<Node>
     node.spec.taints = lines("Taints").filter_map(|(_, line)| line.parse().ok()).collect();
     node.metadata.name = lines("Name").map(|(_, line)| line).collect();
     node.metadata.labels = pairs("Labels", '=');
-    node.metadata.annotations = pairs("Annotations", ':');
-    node.status.capacity = resources("Capacity")?;
-    node.status.allocatable = resources("Allocatable")?;
+    node.metadata.annotations = pairs("Annotations", ':').into();
+    node.status.capacity = resources("Capacity")?.into();
+    node.status.allocatable = resources("Allocatable")?.into();
     if let Some(name) = node.status.capacity.keys().find(|name| !node.status.allocatable.contains_key(*name)) {
         return Err(place.error(format!("this description has no allocatable {}; {FIX}", quoted(name))));
     }
-    node.status.conditions = conditions(&lines("Conditions").map(|(_, line)| line).collect::<Vec<_>>());
+    node.status.conditions = conditions(&lines("Conditions").map(|(_, line)| line).collect::<Vec<_>>()).into();
     let mut system = pairs("System Info", ':');
     node.status.node_info.kubelet_version = system.remove("Kubelet Version").unwrap_or_default();
     node.status.node_info.operating_system = system.remove("Operating System").unwrap_or_default();

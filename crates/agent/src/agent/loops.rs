@@ -76,7 +76,10 @@ impl<R: PodRuntime> Agent<R> {
     /// The part of [`Self::run`] that needs the API server.
     pub async fn report(&self, context: &AgentContext) -> NameConflict {
         let (limiter, wake) = (&context.limiter, &self.wake);
-        let lease = async |backoff: &mut Backoff| self.sync_lease(context, backoff).await;
+        let lease = async |backoff: &mut Backoff| {
+            let is_deferred = self.state().node.deferred_lease().is_some();
+            if is_deferred { Ok(Next::Wait(None)) } else { self.sync_lease(context, backoff).await }
+        };
         let node = async |backoff: &mut Backoff| self.sync_node_status(context, backoff).await;
         let pods = async |backoff: &mut Backoff| Ok(self.sync_pod_status(context, backoff).await);
         let Err(conflict) = tokio::select! {
@@ -147,9 +150,7 @@ impl<R: PodRuntime> Agent<R> {
         };
         match outcome {
             Ok(written) => {
-                if self.state().node.lease_written(&uid, written, began.steady, context.limiter.is_saturated()) {
-                    self.wake.node_status.notify_one();
-                }
+                self.state().node.lease_written(&uid, written, began.steady, context.limiter.is_saturated());
                 context.heartbeats.succeeded(clock::steady() - began.steady);
                 context.lease_errors.succeeded();
                 backoff.reset();
@@ -167,7 +168,21 @@ impl<R: PodRuntime> Agent<R> {
         }
     }
 
+    /// If it fails, the Lease's own loop goes on from there.
+    async fn claim_deferred_lease(&self, context: &AgentContext) -> Result<(), NameConflict> {
+        let Some(uid) =
+            Some(&self.state().node).filter(|node| node.knows_its_pods()).and_then(|node| node.deferred_lease())
+        else {
+            return Ok(());
+        };
+        Box::pin(self.sync_lease(context, &mut Backoff::default())).await?;
+        self.state().node.present_with_uid(&uid).into_iter().for_each(|present| present.lease.is_deferred = false);
+        self.wake.lease.notify_one();
+        Ok(())
+    }
+
     async fn sync_node_status(&self, context: &AgentContext, backoff: &mut Backoff) -> Result<Next, NameConflict> {
+        self.claim_deferred_lease(context).await?;
         let (api, began) = (&context.api, clock::now());
         let step = {
             let state = &mut self.state().node;

@@ -20,5 +20,5 @@ pub fn edits(config: &NodeConfig, node: &Node) -> (Edits, Edits) {
 pub fn resources(config: &NodeConfig, node: &Node) -> [Resources; 2] {
     let (own, stated) = (&config.allocation, &node.status);
     [(own.capacity(), &stated.capacity), (own.allocatable(), &stated.allocatable)]
-        .map(|(own, stated)| own.into_iter().chain(stated.clone()).collect())
+        .map(|(own, stated)| own.into_iter().chain(Resources::clone(stated)).collect())
 }

@@ -186,6 +186,11 @@ impl NodeState {
         Some((holder.node_uid.to_owned(), lease.next(&holder, now)))
     }
 
+    /// The UID of the Node, if its Lease waits for the Node's first status.
+    pub fn deferred_lease(&self) -> Option<String> {
+        self.present().filter(|present| present.lease.is_deferred).map(|present| present.node.metadata.uid.clone())
+    }
+
     fn lease<'a>(&'a mut self, instance: &'a str) -> Option<(&'a mut LeaseController, LeaseHolder<'a>)> {
         let track_fields = self.is_host();
         let ObservedNode::Present(present) = &mut self.observed else { return None };
@@ -214,11 +219,9 @@ impl NodeState {
         }
     }
 
-    /// True if that write is what claimed the Lease.
-    pub fn lease_written(&mut self, uid: &str, stamp: ObjectVersion, began: Duration, is_saturated: bool) -> bool {
+    pub fn lease_written(&mut self, uid: &str, stamp: ObjectVersion, began: Duration, is_saturated: bool) {
         let (kind, interval) = (self.config.kind, self.config.policy.periods.lease_duration / 4);
-        let Some(present) = self.present_with_uid(uid) else { return false };
-        let was_claimed = present.lease.is_claimed();
+        let Some(present) = self.present_with_uid(uid) else { return };
         let pause = match (kind, present.lease.renewed()) {
             (NodeKind::Host, _) => interval.mul_f64(1.0 + 0.04 * fastrand::f64()),
             // Renewals go first, so at their full rate they could leave a slow server no time for anything else.
@@ -232,6 +235,5 @@ impl NodeState {
             }
         };
         present.lease.written(stamp, began, pause);
-        !was_claimed
     }
 }

@@ -103,6 +103,9 @@ pub struct LeaseController {
     labels: Labels,
     annotations: Labels,
     claimed: bool,
+    /// Its first write goes in the same turn as the Node's first status. Otherwise thousands of Leases would all be made
+    /// first, and renewed while their Nodes still queue.
+    pub is_deferred: bool,
     renew_time: Timestamp,
     attempted: Option<Duration>,
     renewed: Option<Duration>,
@@ -117,7 +120,7 @@ impl LeaseController {
 
     /// For a Node that someone else has just made. Creating its Lease proves that there was none, and saves a read.
     pub fn presumed_missing() -> Self {
-        Self { stored: StoredLease::Missing, ..Self::default() }
+        Self { stored: StoredLease::Missing, is_deferred: true, ..Self::default() }
     }
 
     /// Whether we know that no other agent holds the Lease, so that writing may begin.

@@ -11,6 +11,7 @@ mod fault;
 mod lease;
 mod lease_write;
 mod readiness;
+mod sharing;
 mod state;
 mod status;
 #[cfg(test)]
@@ -23,4 +24,5 @@ pub use self::lease::FLEET_INSTANCE_PREFIX;
 pub(crate) use self::lease::{Lease, LeaseStep};
 pub(crate) use self::lease_write::{API_VERSION as LEASE_API_VERSION, LeaseWrite, ObjectVersion, WrittenLease};
 pub use self::readiness::NodeReadiness;
+pub use self::sharing::Interner;
 pub(crate) use self::state::NodeState;

@@ -13,6 +13,7 @@ use super::conditions::ConditionInputs;
 use super::config::{NodeConfig, NodeKind};
 use super::fault::{self, SimulatedFault, SimulatedFaults};
 use super::lease::LeaseController;
+use super::sharing::share_parts;
 
 pub enum ObservedNode {
     /// The first list has not finished yet.
@@ -196,7 +197,10 @@ impl NodeState {
     }
 
     /// Takes in a copy of the Node. One that was `listed` is believed even if older, as after a restore of etcd.
-    pub fn observe_node(&mut self, node: Node, listed: bool) {
+    pub fn observe_node(&mut self, mut node: Node, listed: bool) {
+        if !self.is_host() {
+            share_parts(&mut node);
+        }
         let (kind, name) = (self.config.kind, self.config.machine.name.clone());
         let Some(present) = self.present_with_uid(&node.metadata.uid) else {
             if self.is_host()

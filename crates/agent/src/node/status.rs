@@ -127,9 +127,9 @@ impl StatusUpdate<'_> {
                 || applied.resources.contains(name)
                 || (name == STORAGE && !self.config.policy.sizing.report_storage)
         };
-        let mut capacity = current.capacity.clone();
+        let mut capacity = (*current.capacity).clone();
         capacity.retain(|name, _| !was_ours(name));
-        let mut allocatable = current.allocatable.clone();
+        let mut allocatable = (*current.allocatable).clone();
         allocatable.retain(|name, _| !was_ours(name) && !is_extended(name));
         // Storage that cannot be measured now keeps its last figures.
         allocatable

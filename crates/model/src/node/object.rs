@@ -1,6 +1,7 @@
 //! A Node as the API server holds it, trimmed to the fields that nodeling reads.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -34,7 +35,10 @@ pub struct NodeMeta {
     pub uid: String,
     pub resource_version: String,
     pub labels: Labels,
-    pub annotations: Labels,
+    pub annotations: Arc<Labels>,
+    /// In place of [`ADOPTED_ANNOTATION`], once that has been taken out.
+    #[serde(skip)]
+    has_adopted_mark: bool,
     #[serde(deserialize_with = "crate::timestamp::saturating")]
     creation_timestamp: Option<Timestamp>,
     #[serde(rename = "managedFields", deserialize_with = "last_write_by_an_agent")]
@@ -67,9 +71,9 @@ pub struct NodeSpec {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeStatus {
-    pub capacity: Resources,
-    pub allocatable: Resources,
-    pub conditions: Vec<NodeCondition>,
+    pub capacity: Arc<Resources>,
+    pub allocatable: Arc<Resources>,
+    pub conditions: Arc<Vec<NodeCondition>>,
     pub addresses: Vec<NodeAddress>,
     pub node_info: NodeSystemInfo,
     pub declared_features: Box<[Box<str>]>,
@@ -77,7 +81,7 @@ pub struct NodeStatus {
 }
 
 /// A condition as the Node holds it, whoever wrote it.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeCondition {
     #[serde(rename = "type")]
@@ -184,8 +188,16 @@ impl Node {
 
     /// Whether a fleet has adopted this very object, and no kubelet has run it since.
     pub fn is_adopted(&self) -> bool {
-        self.metadata.annotations.get(ADOPTED_ANNOTATION) == Some(&self.metadata.uid)
-            && self.kubelet_version().is_none()
+        let NodeMeta { annotations, uid, has_adopted_mark, .. } = &self.metadata;
+        (*has_adopted_mark || annotations.get(ADOPTED_ANNOTATION) == Some(uid)) && self.kubelet_version().is_none()
+    }
+
+    /// Removes the one annotation that differs between Nodes that are otherwise alike, and remembers what it said.
+    pub fn take_adopted_mark(&mut self) {
+        if self.metadata.annotations.get(ADOPTED_ANNOTATION) == Some(&self.metadata.uid) {
+            Arc::make_mut(&mut self.metadata.annotations).remove(ADOPTED_ANNOTATION);
+            self.metadata.has_adopted_mark = true;
+        }
     }
 
     /// Whether the status is from this machine. One mark is enough, since some hosts get new IDs or addresses at each boot.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use nodeling_agent::capture::idle_sample;
 use nodeling_agent::fleet_file::Pool;
-use nodeling_agent::node::{NodeConfig, NodeKind, fallback_pod_cidr};
+use nodeling_agent::node::{Interner, NodeConfig, NodeKind, fallback_pod_cidr};
 use nodeling_model::allocatable::{Allocation, Terms};
 use nodeling_model::digest::number_of;
 use nodeling_model::machine::{Addresses, Hardware, Machine, SystemInfo};
@@ -30,6 +30,7 @@ pub struct Adoption {
     policy: Arc<NodePolicy>,
     /// For each hostname label that is not its Node's name, the first Node that had it.
     hostnames: RefCell<HashMap<String, NodeName>>,
+    allocations: RefCell<Interner<Allocation>>,
 }
 
 /// A kubelet's version is no sign of one, since autoscalers copy real Nodes. The Lease is looked at later.
@@ -46,7 +47,13 @@ impl Adoption {
             reregister: false,
             ..defaults.policy.clone()
         };
-        Self { selectors, defaults, policy: policy.into(), hostnames: RefCell::default() }
+        Self {
+            selectors,
+            defaults,
+            policy: policy.into(),
+            hostnames: RefCell::default(),
+            allocations: RefCell::default(),
+        }
     }
 
     pub(super) fn matches(&self, node: &Node) -> bool {
@@ -67,7 +74,8 @@ impl Adoption {
     ) -> (NodeConfig, Sample) {
         let (info, defaults) = (&node.status.node_info, &self.defaults);
         let version = info.kubelet_version.parse().unwrap_or(server);
-        let allocation = self.allocation(node, version);
+        let mut allocation = Arc::new(self.allocation(node, version));
+        self.allocations.borrow_mut().share(&mut allocation);
         let storage = Some(allocation.of(STORAGE).capacity.whole()).filter(|bytes| *bytes > 0);
         let hardware = Hardware { memory: allocation.of(MEMORY).capacity.whole(), storage, ..Hardware::default() };
         let or = |stated: &str, default: &str| if stated.is_empty() { default } else { stated }.to_owned();
@@ -84,7 +92,7 @@ impl Adoption {
             kind: NodeKind::Adopted,
             machine: Machine { name, hardware, system, addresses, provider_id: None },
             policy,
-            allocation: allocation.into(),
+            allocation,
             version,
             fallback_pod_cidr: Some(fallback_pod_cidr(low_bits(address))),
             kubelet_port: Some(port),
@@ -109,7 +117,7 @@ impl Adoption {
 
     /// What a Node withholds is taken for the eviction threshold as far as that goes, and then for a reservation.
     fn allocation(&self, node: &Node, version: KubernetesVersion) -> Allocation {
-        let (capacity, allocatable) = (&node.status.capacity, &node.status.allocatable);
+        let (capacity, allocatable) = (&*node.status.capacity, &*node.status.allocatable);
         let needed = [CPU, MEMORY, PODS].map(|name| (name.to_owned(), self.defaults.allocation.of(name).capacity));
         let all = needed.into_iter().chain(allocatable.clone()).chain(capacity.clone());
         let terms = all.map(|(name, capacity)| {

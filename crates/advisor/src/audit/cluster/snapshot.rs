@@ -88,8 +88,8 @@ impl ClusterSnapshot {
             };
             let mut audited = NodeAudit {
                 name: node.metadata.name.clone(),
-                capacity: node.status.capacity.clone(),
-                allocatable: node.status.allocatable.clone(),
+                capacity: (*node.status.capacity).clone(),
+                allocatable: (*node.status.allocatable).clone(),
                 present_allocatable: None,
                 shape,
                 inputs: evaluation.inputs.clone(),
