@@ -113,12 +113,12 @@ fn run_follows_the_api_server_through_a_reload() {
     let server = Server::start(&agent.kubeconfig.take().unwrap(), "v1.37.1-eks-1a2b");
     agent.kubeconfig = Some(server.kubeconfig.clone());
     let process = agent.start();
-    assert_eq!(figures(&cluster().node(&agent.name)), ["v1.37.0", "3917m", "True"]);
+    assert_eq!(figures(&cluster().node(&agent.name)), ["v1.37.1", "3917m", "True"]);
 
     let config = agent.dir().join("config.yaml");
     std::fs::write(&config, std::fs::read_to_string(&config).unwrap().replace("82.5m", "182.5m")).unwrap();
     process.signal(Signal::SIGHUP);
-    eventually("the new reservation", || figures(&cluster().node(&agent.name)) == ["v1.37.0", "3817m", "True"]);
+    eventually("the new reservation", || figures(&cluster().node(&agent.name)) == ["v1.37.1", "3817m", "True"]);
 }
 
 #[test]

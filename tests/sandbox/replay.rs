@@ -17,7 +17,7 @@ const MORE: &str = "
 - {apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}, status: {phase: Bound},
    spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], nfs: {server: 192.0.2.50, path: /},
           claimRef: {namespace: shop, name: data, uid: old-claim}}}
-- {apiVersion: v1, kind: PersistentVolumeClaim, status: {phase: Bound},
+- {apiVersion: v1, kind: PersistentVolumeClaim, status: {phase: Bound, capacity: {storage: 1Gi}},
    metadata: {name: data, namespace: shop, uid: old-claim, annotations: {pv.kubernetes.io/bind-completed: 'yes'}},
    spec: {volumeName: disk, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
 - {apiVersion: example.com/v1, kind: Unknown, metadata: {name: a}}
@@ -73,11 +73,10 @@ fn the_same_pods_run_on_the_same_nodes_and_a_drain_replaces_them() {
     ];
     assert_eq!(pods(&cluster), expected.map(|(name, state)| (name.to_owned(), state.to_owned())).into());
     assert_eq!(cluster.get("node/node-a")["status"]["allocatable"]["cpu"], "3920m");
-    let claim = cluster.wait("-n shop pvc/data", "/status/capacity/storage", "1Gi");
-    assert_eq!(
-        (&claim["status"]["phase"], &claim["metadata"]["uid"]),
-        (&"Bound".into(), &cluster.get("pv/disk")["spec"]["claimRef"]["uid"])
-    );
+    // The controller has seen both once the volume names the claim's new UID.
+    cluster.wait("pv/disk", "/spec/claimRef/uid", cluster.get("-n shop pvc/data")["metadata"]["uid"].clone());
+    let claim = cluster.wait("-n shop pvc/data", "/status/phase", "Bound");
+    assert_eq!(claim["status"]["capacity"]["storage"], "1Gi");
     let everything = cluster.get("nodes,pods,pv,services,secrets,mutatingwebhookconfigurations -A").to_string();
     for real in ["192.0.2.", "198.51.100.", "c2VjcmV0", "injector", "\"Hostname\""] {
         assert!(!everything.contains(real), "{real}");
