@@ -176,7 +176,10 @@ async fn a_pod_is_deleted_only_after_its_sandbox_has_stopped_and_its_status_says
         sleep(0.1).await;
     };
     cluster.run(test).await;
-    let [.., status, delete] = &cluster.server.requests("")[..] else { panic!() };
+    let mut requests = cluster.server.requests("");
+    // A renewal can fall at any time.
+    requests.retain(|request| !request.line.starts_with(RENEW));
+    let [.., status, delete] = &requests[..] else { panic!() };
     assert_eq!(
         (&status.body["status"]["phase"], &delete.body["preconditions"]["uid"]),
         (&json!("Succeeded"), &json!("u"))
