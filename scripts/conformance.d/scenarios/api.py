@@ -212,7 +212,7 @@ def websockets(run: Run) -> object:
 
 
 @scenario("a kubelet does not answer for a node without containers beside it", only="kubelet",
-          expect={"kubelet": "ok", "beside": Has(f"{ADDRESS}:1: connect: connection refused")})
+          expect={"kubelet": "ok", "beside": Has(f"dialing {ADDRESS}:1,", "Connection refused")})
 def beside(run: Run) -> object:
     run.write({"kubeconfig": run.host.api.node_kubeconfig("beside", run.host.api.port)})
     flags = ["--runtime=none", "--hostname-override=beside", f"--node-ip={ADDRESS}", "--healthz-port=0",
