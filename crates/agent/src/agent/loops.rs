@@ -170,13 +170,14 @@ impl<R: PodRuntime> Agent<R> {
 
     /// If it fails, the Lease's own loop goes on from there.
     async fn claim_deferred_lease(&self, context: &AgentContext) -> Result<(), NameConflict> {
-        let Some(uid) =
-            Some(&self.state().node).filter(|node| node.knows_its_pods()).and_then(|node| node.deferred_lease())
-        else {
+        if !self.state().node.knows_its_pods() {
             return Ok(());
-        };
+        }
+        let Some(uid) = self.state().node.deferred_lease() else { return Ok(()) };
         Box::pin(self.sync_lease(context, &mut Backoff::default())).await?;
-        self.state().node.present_with_uid(&uid).into_iter().for_each(|present| present.lease.is_deferred = false);
+        if let Some(present) = self.state().node.present_with_uid(&uid) {
+            present.lease.is_deferred = false;
+        }
         self.wake.lease.notify_one();
         Ok(())
     }
